@@ -32,6 +32,17 @@ retention: {}
 #   - {name: wallets, match: '(?i)seed phrase', verdict: flagged}
 rules: []
 
+# Where to answer spamc and mail servers: a port (on loopback), host:port, or a Unix socket's path.
+spamd: null
+# The networks that may ask there besides this machine, such as [10.0.0.0/8].
+spamd_clients: []
+# Whether spamc may teach (`spamc -L spam`).
+allow_tell: false
+# Where to serve the HTTP API, the metrics and the review page; written like `spamd`.
+http: null
+# The names under which a proxy reaches a loopback `http` address, such as [review.example.org].
+http_hosts: []
+
 # debug, info, warning or error.
 log_level: info
 

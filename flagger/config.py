@@ -27,6 +27,8 @@ Rate = Annotated[float, Meta(gt=0, lt=1, description="a number between 0 and 1, 
 
 _DURATION = r"^(\d+(?:\.\d+)?) ?([smhd])$"
 Duration = Annotated[str, Meta(pattern=_DURATION, description="a time such as 30s, 5m, 12h or 7d")]
+Address = Annotated[Text, Meta(description="a port, host:port or the path of a Unix socket")]
+Switch = Annotated[bool, Meta(description="true or false")]
 LineFormat = Literal["lines", "jsonl", "log", "journal"]
 
 
@@ -74,6 +76,11 @@ class Settings(Section, frozen=True):
     suppress_repeats: Duration | None = None
     retention: dict[str, Duration] = {}
     rules: tuple[Rule, ...] = ()
+    spamd: Address | None = None
+    spamd_clients: tuple[Annotated[Text, Meta(description="a network")], ...] = ()
+    allow_tell: Switch = False
+    http: Address | None = None
+    http_hosts: tuple[Name, ...] = ()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     # Only the settings that are given, since the recipe supplies the rest.
     features: Annotated[dict[str, Any], Features] = {}
@@ -100,6 +107,10 @@ class Config(msgspec.Struct, frozen=True):
     @property
     def examples(self) -> Path:
         return self.path(self.settings.state) / "examples.db"
+
+    @property
+    def token(self) -> Path:
+        return self.path(self.settings.state) / "token"
 
     @property
     def model(self) -> Path:

@@ -22,7 +22,7 @@ class ModelError(FlaggerError):
 
 
 class MissingExtra(ModelError):
-    """A recipe needs a library that is not installed."""
+    """A recipe or entrance needs a library that is not installed."""
 
 
 class DataError(FlaggerError):

@@ -30,6 +30,9 @@ class Origin(NamedTuple):
     """The JSON that the text came from."""
 
 
+NO_ORIGIN = Origin()
+
+
 class Message(NamedTuple):
     text: bytes
     """UTF-8. For a mail, its subject and visible body."""
@@ -37,7 +40,7 @@ class Message(NamedTuple):
     """A mail's other clues: a line each, after one byte that tags it as one of MAIL_FIELDS."""
     other_readings: tuple[bytes, ...] = ()
     """Text that some readers see in place of `text`. The worst reading decides."""
-    origin: Origin = Origin()
+    origin: Origin = NO_ORIGIN
 
 
 def is_label(name: str) -> bool:

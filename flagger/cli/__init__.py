@@ -11,7 +11,7 @@ from flagger.cli import learn
 from flagger.cli.terminal import harmless
 from flagger.errors import FlaggerError, describe
 
-_COMMANDS = "check compare dictionary evaluate filter init learn retrain rollback run status"
+_COMMANDS = "check compare dictionary evaluate filter init learn retrain rollback run status token"
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})

@@ -8,7 +8,6 @@ import click
 
 from flagger.cli import options
 from flagger.config import Config, load_config
-from flagger.errors import DataError, Unreadable
 from flagger.message import Message
 
 _paths = click.argument("paths", nargs=-1, metavar="PATH...")
@@ -29,11 +28,9 @@ def command(
 ) -> None:
     """Correct a verdict: at once, and for the next retrain. A PATH of - is a mail on stdin."""
     from flagger.feedback import store
-    from flagger.formats.labels import meaning
-    from flagger.message import CLEAN, is_label
+    from flagger.formats.labels import label_to_teach
 
-    if (name := meaning(label)) != CLEAN and not is_label(name):
-        raise click.UsageError(f"{label!r} cannot be a label: use letters, digits, _ and -")
+    name = label_to_teach(label)
     loaded = load_config(config, model=model)
     counts = store.learn(loaded.examples, name, _messages(loaded, paths, texts))
     click.echo(f"Learned as {name}: " + ", ".join(f"{n} {what}" for what, n in counts.items()))
@@ -54,6 +51,7 @@ def forget(
 
 
 def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) -> Iterator[Message]:
+    from flagger.feedback.store import teachable
     from flagger.formats.files import Item, read_file
     from flagger.formats.folders import files_of
     from flagger.formats.journal import text_of_line
@@ -68,7 +66,4 @@ def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) ->
     for file in files_of([path for path in paths if path != "-"]):
         items += read_file(file, ReadOptions(config.settings.text_fields), file.endswith(".log"))
     for place, message, _ in items:
-        if isinstance(message, Unreadable) or not (message.text.strip() or message.fields):
-            reason = message if isinstance(message, Unreadable) else "no text"
-            raise DataError(f"{place}: {reason}; nothing was changed")
-        yield message
+        yield teachable(message, place)

@@ -1,3 +1,4 @@
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,35 @@ import click
 from flagger.cli import options
 from flagger.config import load_config
 from flagger.daemon.signals import Signals
+from flagger.servers.addresses import parse_address
+
+
+def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    address = None if text is None else parse_address(text)
+    return Path(os.path.expanduser(address)) if isinstance(address, str) else text
 
 
 @click.command("run")
 @click.option("--inbox", type=options.PATH, metavar="DIR", help="A plain folder or a Maildir.")
 @click.option("--stdin", is_flag=True, help="Read lines from stdin in place of an inbox.")
+@click.option("--no-inbox", is_flag=True, help="Only answer --spamd and --http.")
 @click.option("--queues", type=options.PATH, metavar="DIR", help="Where messages go.")
 @click.option("--once", is_flag=True, help="Drain what is there, then exit.")
 @click.option("--format", type=click.Choice(options.LINE_FORMATS), help="What a line on stdin is.")
 @click.option("--dry-run", is_flag=True, help="Log each verdict, and move nothing.")
+@click.option(
+    "--spamd",
+    callback=_address,
+    metavar="ADDRESS",
+    help="Answer spamc and mail servers on this port, host:port or Unix socket.",
+)
+@click.option("--allow-tell", is_flag=True, default=None, help="Let spamc teach.")
+@click.option(
+    "--http",
+    callback=_address,
+    metavar="ADDRESS",
+    help="Serve the API, the metrics and the review page.",
+)
 @click.option(
     "--cursor-file",
     type=options.PATH,
@@ -27,31 +48,24 @@ from flagger.daemon.signals import Signals
 @options.common
 def command(
     stdin: bool,
+    no_inbox: bool,
     once: bool,
     dry_run: bool,
     cursor_file: Path | None,
     config: Path | None,
     **flags: Any,
 ) -> None:
-    """Route each message from an inbox or stdin to its queue."""
-    if stdin and flags["inbox"]:
-        raise click.UsageError("give --inbox or --stdin, not both")
+    """Route each message from an inbox or stdin to its queue, and answer clients."""
+    if stdin + no_inbox + bool(flags["inbox"]) > 1:
+        raise click.UsageError("give one of --inbox, --stdin and --no-inbox")
     if not stdin and (cursor_file or flags["suppress_repeats"]):
         raise click.UsageError("--cursor-file and --suppress-repeats go with --stdin")
+    if (once or dry_run) and (no_inbox or flags["spamd"] or flags["http"]):
+        raise click.UsageError("--once and --dry-run answer no clients")
     signals = Signals()  # before the slow imports, so that an early SIGHUP is not fatal
 
+    from flagger.daemon.main import Wishes, run
     from flagger.daemon.service import Service
 
     service = Service(partial(load_config, config, **flags), signals, dry_run)
-    if stdin:
-        from flagger.daemon.stdin_loop import StdinLoop
-
-        StdinLoop(service, cursor_file).run()
-    elif dry_run:
-        from flagger.daemon.dry_run import watch_inbox
-
-        watch_inbox(service, once)
-    else:
-        from flagger.daemon.inbox_loop import InboxLoop
-
-        InboxLoop(service, once).run()
+    run(service, Wishes(stdin, no_inbox, once, cursor_file))

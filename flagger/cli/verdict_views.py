@@ -1,6 +1,5 @@
 """How `check` prints verdicts."""
 
-import re
 import sys
 
 import click
@@ -78,15 +77,11 @@ def _explanation_lines(model: Model, message: Message) -> list[str]:
 
 def _coloured(model: Model, explanation: explaining.Explanation) -> list[str]:
     """The text, red where it pushed towards the label and green where towards clean."""
-    words = re.findall(r"\S+", explanation.text[:_SHOWN_CHARS])
-    weights = explaining.word_weights(model, explanation, words)
-    strongest = max(map(abs, weights), default=0)
+    text = " ".join(explanation.text[:_SHOWN_CHARS].split())
     styled = [
-        click.style(
-            harmless(word), "red" if weight > 0 else "green", bold=abs(weight) > strongest / 2
-        )
-        if abs(weight) > strongest / 8
-        else harmless(word)
-        for word, weight in zip(words, weights, strict=True)
+        click.style(harmless(piece), "red" if pull > 0 else "green", bold=abs(pull) > 0.5)
+        if pull
+        else harmless(piece)
+        for piece, pull in explaining.highlighted(model, explanation, text)
     ]
-    return ["  " + " ".join(styled)]
+    return ["  " + "".join(styled)]

@@ -25,6 +25,7 @@ class InboxLoop:
         self._service = service
         self._once = once
         self._watcher = Watcher(service.signals.wake)
+        service.prepare_queues()
         if not once:
             disk.make_folder(service.config.inbox)
         self._inbox: Inbox | None = self._open()
@@ -51,13 +52,15 @@ class InboxLoop:
 
     def _step(self) -> bool:
         """One batch, or one wait. False when `--once` has nothing left."""
-        judge = self._service.judge()
+        service = self._service
+        judge = service.judge()
         inbox = self._current_inbox()
-        router = Router(inbox.claims, self._queues, judge, self._service.notifier.pulse)
+        router = Router(inbox.claims, self._queues, judge, service.notifier.pulse, service.meter)
         if self._must_recover:
             self._recover(inbox, router)
         elif self._queues is not self._service.queues:
-            self._queues = self._service.queues
+            service.prepare_queues()
+            self._queues = service.queues
         elif names := inbox.claim_batch():
             router.route(names)
             self._service.resumed()

@@ -12,6 +12,8 @@ from flagger.daemon.systemd import Notifier
 from flagger.errors import FlaggerError, ModelError, describe
 from flagger.pipeline.judge import Judge
 from flagger.pipeline.live import LiveJudge
+from flagger.pipeline.meter import Meter
+from flagger.transport import moves
 from flagger.transport.queues import Queues
 from flagger.transport.retention import expire
 
@@ -28,7 +30,11 @@ class Service:
         self.signals = signals
         self.notifier = Notifier()
         self._read_config = read_config
-        self._trouble: str | None = None
+        self.meter = Meter()
+        self.addresses: dict[str, str] = {}
+        """Where it listens, by protocol."""
+        self.trouble: str | None = None
+        """Why messages cannot be delivered just now."""
         self._configure()
 
     def judge(self) -> Judge:
@@ -43,11 +49,18 @@ class Service:
             and time.monotonic() > self._next_sweep
         ):
             self._sweep()
+        return self.current()
+
+    def current(self) -> Judge:
+        """For any thread."""
         return self._live.current()
 
-    def announce(self, source: str) -> None:
-        model = self._live.current().model
-        log.info("ready", source=source, queues=str(self.queues.root), model=model.facts.id)
+    def unready(self) -> str | None:
+        return "stopping" if self.signals.stop else self.trouble and "cannot deliver; see the log"
+
+    def announce(self, source: str | None) -> None:
+        model, queues = self.current().model.facts.id, str(self.queues.root)
+        log.info("ready", source=source, queues=queues, model=model, **self.addresses)
         self.notifier.ready()
 
     def wait(self, seconds: float = IDLE_SECONDS, *descriptors: int) -> None:
@@ -56,29 +69,32 @@ class Service:
 
     def pause_for(self, error: Exception) -> None:
         """Wait before trying again. One line is logged, however long the trouble lasts."""
-        if self._trouble is None:
-            self._trouble = describe(error)
-            log.error("cannot deliver; will keep trying", error=self._trouble)
+        self.meter.failure("delivery")
+        if self.trouble is None:
+            self.trouble = describe(error)
+            log.error("cannot deliver; will keep trying", error=self.trouble)
         self.wait()
 
     def resumed(self) -> None:
-        if self._trouble is not None:
-            self._trouble = None
+        if self.trouble is not None:
+            self.trouble = None
             log.info("delivering again")
 
     def _configure(self) -> None:
         config = self._read_config()
-        live = LiveJudge(config, _report_model)
+        live = LiveJudge(config, self._report_model)
         queues = Queues(config.queues, config.settings.discard)
         logs.configure(config.settings.log_level)
         self.config, self._live, self.queues = config, live, queues
         self._next_sweep = 0.0
+
+    def prepare_queues(self) -> None:
         try:
-            if not self.dry_run:
-                queues.create(live.current().verdicts)
+            self.queues.create(self.current().verdicts)
+            moves.recover(self.queues)
         except OSError as error:
-            self._trouble = describe(error)
-            log.error("cannot create the queues", error=self._trouble)
+            self.trouble = describe(error)
+            log.error("cannot create the queues", error=self.trouble)
 
     def _sweep(self) -> None:
         kept = {name: seconds_in(text) for name, text in self.config.settings.retention.items()}
@@ -95,16 +111,18 @@ class Service:
         try:
             self._configure()
         except FlaggerError as error:
+            self.meter.failure("reload")
             log.error("reload refused; keeping the settings in use", error=str(error))
         else:
             log.info("reloaded", model=self._live.current().model.facts.id)
         self.notifier.ready()
 
-
-def _report_model(news: Judge | FlaggerError) -> None:
-    if isinstance(news, Judge):
-        log.info("new model", model=news.model.facts.id)
-    elif not isinstance(news, ModelError):
-        log.error("examples refused; keeping those in use", error=str(news))
-    else:
-        log.error("model refused; keeping the one in use", error=str(news))
+    def _report_model(self, news: Judge | FlaggerError) -> None:
+        if isinstance(news, Judge):
+            log.info("new model", model=news.model.facts.id)
+        elif isinstance(news, ModelError):
+            self.meter.failure("model")
+            log.error("model refused; keeping the one in use", error=str(news))
+        else:
+            self.meter.failure("examples")
+            log.error("examples refused; keeping those in use", error=str(news))

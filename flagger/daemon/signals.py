@@ -23,6 +23,10 @@ class Signals:
         else:
             self.stop = True
 
+    def request_stop(self) -> None:
+        self.stop = True
+        self.wake()
+
     def wake(self) -> None:
         """End a `wait`, from any thread."""
         with contextlib.suppress(BlockingIOError):

@@ -1,6 +1,7 @@
 """The daemon on stdin, which cannot redeliver: what was read is held until it is in a queue."""
 
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -39,10 +40,12 @@ class StdinLoop:
 
     def run(self) -> None:
         service = self._service
+        if not service.dry_run:
+            service.prepare_queues()
         service.announce("stdin")
         if not service.dry_run:
             self._deliver({})  # publishes what a crash left behind
-        for (verdicts, records), cursor in judge_stream(
+        for (verdicts, records), cursor, started in judge_stream(
             self._source, service.judge, self._sort, lambda: service.signals.stop, self._wait
         ):
             if service.dry_run:
@@ -51,8 +54,8 @@ class StdinLoop:
                 continue
             self._deliver(records)
             log_batch("stdin", verdicts)
+            service.meter.judged("stdin", verdicts, started)
             if cursor and self._cursor_file and not self._failure:
-                disk.temporary_path(self._cursor_file).unlink(missing_ok=True)
                 disk.replace_file(self._cursor_file, cursor.encode(errors="replace"))
         service.notifier.stopping()
         if self._failure:
@@ -61,9 +64,10 @@ class StdinLoop:
                 "any records that were held went to stdout"
             )
 
-    def _sort(self, judged: Judged) -> tuple[Sorted, str | None]:
+    def _sort(self, judged: Judged) -> tuple[Sorted, str | None, float]:
+        started = time.perf_counter()
         cursor = _last_cursor(judged) if self._cursor_file else None
-        return sort_records(judged, self._service.queues), cursor
+        return sort_records(judged, self._service.queues), cursor, started
 
     def _wait(self) -> None:
         self._service.judge()

@@ -2,13 +2,12 @@
 
 import contextlib
 import hashlib
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from flagger.errors import FlaggerError
+from flagger.errors import DataError, FlaggerError, Unreadable
 from flagger.message import Message
 from flagger.transport import disk
 
@@ -34,6 +33,13 @@ def key_of(message: Message) -> bytes:
     return hashlib.sha256(b"".join(b"%d:%s" % (len(part), part) for part in parts)).digest()
 
 
+def teachable(message: Message | Unreadable, place: str) -> Message:
+    if isinstance(message, Unreadable) or not (message.text.strip() or message.fields):
+        reason = message if isinstance(message, Unreadable) else "no text"
+        raise DataError(f"{place}: {reason}; nothing was changed")
+    return message
+
+
 def learn(path: Path, label: str, messages: Iterable[Message]) -> dict[str, int]:
     """How many were new, moved from another label, and already known."""
     counts = {"new": 0, "moved": 0, "already known": 0}
@@ -41,11 +47,9 @@ def learn(path: Path, label: str, messages: Iterable[Message]) -> dict[str, int]
     _create(path)
     with _transaction(path) as database:
         for example in examples:
-            old = database.execute(
-                "SELECT label FROM examples WHERE key = ?", example[:1]
-            ).fetchone()
-            counts["new" if old is None else "already known" if old[0] == label else "moved"] += 1
-            if old != (label,):
+            old = _label(database, example.key)
+            counts["new" if old is None else "already known" if old == label else "moved"] += 1
+            if old != label:
                 database.execute("REPLACE INTO examples VALUES (?, ?, ?, ?)", example)
     return counts
 
@@ -56,6 +60,18 @@ def forget(path: Path, messages: Iterable[Message]) -> int:
         return 0
     with _transaction(path) as database:
         return database.executemany("DELETE FROM examples WHERE key = ?", keys).rowcount
+
+
+def label_of(path: Path, message: Message) -> str | None:
+    if not path.exists():
+        return None
+    with _transaction(path, "DEFERRED") as database:
+        return _label(database, key_of(message))
+
+
+def _label(database: sqlite3.Connection, key: bytes) -> str | None:
+    row = database.execute("SELECT label FROM examples WHERE key = ?", [key]).fetchone()
+    return str(row[0]) if row else None
 
 
 def read_examples(path: Path) -> list[Example]:
@@ -70,8 +86,7 @@ def read_examples(path: Path) -> list[Example]:
 def _create(path: Path) -> None:
     disk.make_folder(path.parent)
     with contextlib.suppress(FileExistsError), open(path, "xb", opener=disk.private_opener) as file:
-        disk.share_with_folder(file.fileno(), path.parent)
-        os.fchmod(file.fileno(), disk.FILE_MODE)
+        disk.share_with_folder(file.fileno(), path.parent, disk.FILE_MODE)
 
 
 @contextlib.contextmanager

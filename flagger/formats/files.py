@@ -20,9 +20,9 @@ from flagger.formats.labels import LABEL_NAMES
 from flagger.formats.mail import mail_start, read_message
 from flagger.formats.options import ReadOptions
 from flagger.formats.tables import read_table
-from flagger.message import Message, Origin
+from flagger.message import NO_ORIGIN, Message, Origin
 
-JSON_SUFFIXES = (".jsonl", ".ndjson")
+_JSON_SUFFIXES = (".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 _UNPACK: dict[str, Callable[[bytes], bytes]] = {".gz": gzip.decompress, ".xz": lzma.decompress}
 _VERDICT_RECORD = {"verdict", "score", "model", "message"}
@@ -39,6 +39,11 @@ class Item(NamedTuple):
     label: str | None = None
 
 
+def is_batch(name: str) -> bool:
+    """Whether a file in an inbox or queue holds records, and not one message."""
+    return name.lower().endswith(_JSON_SUFFIXES)
+
+
 def read_limited(file: IO[bytes], head: bytes = b"") -> bytes:
     """A whole message from a seekable file, of which `head` has been read."""
     limits.enforce(file.seek(0, io.SEEK_END), limits.MESSAGE_BYTES, "message bytes")
@@ -50,7 +55,7 @@ def read_file(path: str, options: ReadOptions, as_lines: bool = False) -> Iterat
     """With `as_lines`, a text file holds one message a line. Problems come as items."""
     try:
         name = _unpacked_name(path)
-        if name.endswith(JSON_SUFFIXES):
+        if name.endswith(_JSON_SUFFIXES):
             yield from _json_items(path, _text_of(path, options), options, labelled=False)
         elif name.endswith(_TABLE_SUFFIXES):
             yield from _table_items(path, _text_of(path, options), options, labelled=False)
@@ -69,7 +74,7 @@ def read_inbox_file(path: str, text_fields: tuple[str, ...]) -> Iterator[Item]:
         with open(path, "rb") as file:
             return read_message(read_limited(file))
 
-    if path.lower().endswith(JSON_SUFFIXES):
+    if is_batch(path):
         yield from read_file(path, ReadOptions(text_fields))
     else:
         with contextlib.suppress(FileNotFoundError):
@@ -79,7 +84,7 @@ def read_inbox_file(path: str, text_fields: tuple[str, ...]) -> Iterator[Item]:
 def read_labelled_file(path: str, options: ReadOptions) -> Iterator[Item]:
     """A table or JSON Lines with labels. Raises Unreadable if the whole file is in doubt."""
     content = _text_of(path, options)
-    is_json = _unpacked_name(path).endswith(JSON_SUFFIXES) or _JSON_START.match(content)
+    is_json = _unpacked_name(path).endswith(_JSON_SUFFIXES) or _JSON_START.match(content)
     if is_json and content.lstrip().startswith("["):
         # One array of records, and not one a line: a place is then the record's number.
         records = parse_json(content.encode(errors="replace"))
@@ -122,10 +127,10 @@ def _attempt(place: str, read: Callable[[], Message], label: str | None = None) 
         return Item(place, error, label)
 
 
-def _text_message(text: str) -> Message:
-    encoded = text.encode(errors="replace")
+def text_message(text: str | bytes, origin: Origin = NO_ORIGIN) -> Message:
+    encoded = text.encode(errors="replace") if isinstance(text, str) else text
     limits.enforce(len(encoded), limits.TEXT_BYTES, "bytes of text")
-    return Message(encoded)
+    return Message(encoded, origin=origin)
 
 
 def _numbered_lines(content: str) -> Iterator[tuple[int, str]]:
@@ -144,7 +149,7 @@ def _mail_or_text(path: str, options: ReadOptions, as_lines: bool) -> Iterator[I
                 yield from _json_items(path, content, options, labelled=False)
                 return
             for number, line in _numbered_lines(content):
-                yield _attempt(f"{path}:{number}", partial(_text_message, line))
+                yield _attempt(f"{path}:{number}", partial(text_message, line))
         else:
             raw = head if len(head) < _HEAD_BYTES else read_limited(file, head)
             yield Item(path, read_message(raw))
@@ -167,14 +172,14 @@ def _table_items(path: str, content: str, options: ReadOptions, labelled: bool) 
         if isinstance(text, Unreadable):
             yield Item(f"{path}:{line}", text)
         else:
-            yield _attempt(f"{path}:{line}", partial(_text_message, text), label)
+            yield _attempt(f"{path}:{line}", partial(text_message, text), label)
 
 
 def _json_items(path: str, content: str, options: ReadOptions, labelled: bool) -> Iterator[Item]:
     for number, line in _numbered_lines(content):
         try:
-            record = parse_json(_text_message(line).text)
-            message = _record_message(record, options)
+            record = parse_json(text_message(line).text)
+            message = record_message(record, options)
             label = _json_label(record, options.label_column) if labelled else None
             yield Item(f"{path}:{number}", message, label)
         except Unreadable as error:
@@ -185,7 +190,7 @@ def _is_verdict_record(record: Any) -> bool:
     return isinstance(record, dict) and record.keys() >= _VERDICT_RECORD
 
 
-def _record_message(record: Any, options: ReadOptions) -> Message:
+def record_message(record: Any, options: ReadOptions) -> Message:
     """A queue's verdict record stands for the message that it wraps; its verdict is no label."""
     if _is_verdict_record(record):
         record = record["message"]

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from flagger.message import CLEAN, SPAM
+from flagger.errors import ConfigError
+from flagger.message import CLEAN, SPAM, is_label
 
 LABEL_NAMES = (
     *("label", "labels", "class", "category", "verdict", "target", "spam", "is_spam", "flagged"),
@@ -30,3 +31,9 @@ def is_usual(value: str) -> bool:
 
 def meaning(value: str) -> str:
     return _MEANINGS.get(tidy(value), tidy(value))
+
+
+def label_to_teach(value: str) -> str:
+    if (name := meaning(value)) != CLEAN and not is_label(name):
+        raise ConfigError(f"{value!r} cannot be a label: use letters, digits, _ and -")
+    return name

@@ -76,6 +76,13 @@ def read_message(raw: bytes) -> Message:
         raise Unreadable(f"the mail parser gave up with {type(error).__name__}") from error
 
 
+def read_or_refuse(raw: bytes) -> Message | Unreadable:
+    try:
+        return read_message(raw)
+    except Unreadable as error:
+        return error
+
+
 def _read_mail(raw: bytes) -> Message:
     headers, parts = parse_mail(raw)
     subject = _SUBJECT_MARK.sub("", subject_of(headers, parts, raw))

@@ -1,5 +1,7 @@
 """Takes a message's margin apart into the words and fields that made it."""
 
+import itertools
+import re
 import unicodedata
 from collections import defaultdict
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from flagger.message import CLEAN, MAIL_FIELDS, Message
 from flagger.model.kernel import Scorer
 from flagger.model.model import Model
 
+_WEAK_PULL = 0.2
 _KIND_NAMES = {
     sheet.WORD: "word",
     sheet.PHRASE: "phrase",
@@ -84,18 +87,24 @@ def explain(model: Model, message: Message) -> Explanation:
     )
 
 
-def word_weights(model: Model, explanation: Explanation, words: list[str]) -> list[float]:
-    """What each of these stretches of the text added, through the words in it."""
+def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple[str, float]]:
+    """The text in pieces, each with its pull: 1 or -1 for the strongest word, 0 for the weak."""
     weights = {clue.term: clue.weight for clue in explanation.clues if clue.field == "word"}
 
     def weigh(word: str) -> float:
+        if word.isascii() and word.isalpha():
+            return weights.get(word.lower(), 0.0)
         scorer = model.scorer
         terms = scorer.terms(Message(word.encode()), 0) if isinstance(scorer, Scorer) else []
         found = (describe_term(t.kind, t.spelling)[1] for t in terms if t.kind == sheet.WORD)
         return sum(weights.get(term, 0.0) for term in found)
 
-    known = {word: weigh(word) for word in set(words)}
-    return [known[word] for word in words]
+    pieces = re.findall(r"\S+|\s+", text)
+    known = {word: weigh(word) for word in set(pieces) if not word.isspace()}
+    strongest = max(map(abs, known.values()), default=0)
+    pulls = {word: w / strongest for word, w in known.items() if abs(w) > strongest * _WEAK_PULL}
+    runs = itertools.groupby(pieces, lambda piece: pulls.get(piece, 0.0))
+    return [("".join(run), pull) for pull, run in runs]
 
 
 def kind_name(kind: int) -> str:

@@ -14,7 +14,7 @@ from flagger.formats.json_text import parse_json, record_text
 from flagger.formats.lines import Chunk, LongLine
 from flagger.formats.records import Records, read_json, read_plain
 from flagger.formats.spans import Spans
-from flagger.message import CLEAN, FAILED, Message, Origin
+from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, Message, Origin
 from flagger.model.model import Model
 from flagger.pipeline.corrections import Corrections
 from flagger.pipeline.judged import Judged, JudgedLines, JudgedLongLine, Verdicts, member
@@ -38,6 +38,7 @@ class Judge:
             self._rules = Rules(settings.rules)
         labels = (part.labels for part in (self._rules, self._corrections) if part)
         self.verdicts = tuple(dict.fromkeys(itertools.chain(model.verdicts, *labels)))
+        self.labels = self.verdicts[len(FIXED_VERDICTS) :]
 
     def warm_up(self) -> None:
         """Load the compiled kernels now, and not under the first message."""

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,16 @@ from flagger.message import CLEAN, FAILED, UNSURE
 from flagger.model.kernel import Doubles
 from flagger.pipeline.records import render
 from flagger.transport.delivery import Pieces
+
+
+class Outcome(NamedTuple):
+    """One message's verdict."""
+
+    verdict: str
+    score: float
+    note: tuple[str, object] | None
+    record: bytes
+    """Its verdict record, without the message."""
 
 
 @dataclass
@@ -55,6 +66,14 @@ class Verdicts:
     def counts(self) -> dict[str, int]:
         counts = np.bincount(self.codes[self.rows()]).tolist()
         return {name: count for name, count in zip(self.names, counts, strict=False) if count}
+
+    def outcomes(self) -> list[Outcome]:
+        rows = np.arange(len(self.codes))
+        nothing = Spans(pack([]).data, 0 * rows, 0 * rows)
+        records = bytes(self.render("", nothing, rows >= 0, {}, rows)).splitlines()
+        names = map(self.names.__getitem__, self.codes.tolist())
+        notes = map(self.notes.get, range(len(rows)))
+        return list(map(Outcome, names, self.scores.tolist(), notes, records))
 
     def path_records(
         self, paths: Sequence[str], rows: Ints, extras: dict[int, bytes]

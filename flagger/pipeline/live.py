@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -25,16 +26,22 @@ def load_judge(config: Config, examples: list[Example] | None = None) -> Judge:
 
 
 class LiveJudge:
-    """`report` hears of each new model, or of why what is in use was kept."""
+    """`report` hears of each new model, or of why what is in use was kept. Thread-safe."""
 
     def __init__(self, config: Config, report: Callable[[Judge | FlaggerError], None]) -> None:
         self._config = config
         self._report = report
-        self._model_file, self._examples_file = _File(config.model), _File(config.examples)
+        self._lock = threading.Lock()
+        self._model_file = _File(config.model, is_replaced_whole=True)
+        self._examples_file = _File(config.examples, is_replaced_whole=False)
         self._examples = read_examples(config.examples)
         self._judge = load_judge(config, self._examples)
 
     def current(self) -> Judge:
+        with self._lock:
+            return self._follow()
+
+    def _follow(self) -> Judge:
         config, model = self._config, self._judge.model
         examples = self._examples
         try:
@@ -53,18 +60,19 @@ class LiveJudge:
 
 
 class _File:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_replaced_whole: bool) -> None:
         self._path = str(path)
+        self._is_replaced_whole = is_replaced_whole
         self._signature = self._look()
 
     def changed(self) -> bool:
         previous, self._signature = self._signature, self._look()
-        return previous != self._signature
+        return previous != self._signature or bool(previous and previous[-1])
 
     def _look(self) -> tuple[int, int, int, bool] | None:
         with contextlib.suppress(OSError):
             status = os.stat(self._path)
-            # File times tick coarsely, so a fresh change is looked at again once it has aged.
-            is_fresh = self._path.endswith(".db") and time.time() - status.st_ctime < 0.05
+            # File times tick coarsely, so a second change in place may leave no other sign.
+            is_fresh = not self._is_replaced_whole and 0 <= time.time() - status.st_ctime < 0.02
             return status.st_ino, status.st_size, status.st_ctime_ns, is_fresh
         return None

@@ -1,6 +1,7 @@
 """One mail in, the same mail out with verdict headers. No content makes it fail."""
 
-import json
+import math
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +14,57 @@ from flagger.formats.mail import read_message
 from flagger.formats.marking import marked
 from flagger.message import FAILED, FIXED_VERDICTS, SPAM
 from flagger.pipeline.judge import Judge
-from flagger.pipeline.judged import Verdicts
+from flagger.pipeline.judged import Outcome
+
+REQUIRED_POINTS = 5.0
+_WIDEST_POINTS = 15.0
+
+
+class Marks:
+    """A verdict in the terms that mail servers know from SpamAssassin."""
+
+    def __init__(self, judge: Judge, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self._model_id = judge.model.facts.id
+        self.is_spam = outcome.verdict not in FIXED_VERDICTS
+        cuts = judge.thresholds.upper
+        self.points = self._points(cuts.get(outcome.verdict, min(cuts.values())))
+
+    def _points(self, cut: float) -> float:
+        """One point for each unit of log-odds past the upper cut."""
+        if self._outcome.verdict == FAILED:
+            return 0.0
+        lead = _log_odds(self._outcome.score) - _log_odds(cut)
+        # Clients compare the rounded points themselves, and must reach our verdict.
+        lowest, highest = (0, _WIDEST_POINTS) if self.is_spam else (-_WIDEST_POINTS, -0.1)
+        return round(REQUIRED_POINTS + min(max(lead, lowest), highest), 1) + 0.0
+
+    @property
+    def symbols(self) -> str:
+        verdict, note = self._outcome.verdict, self._outcome.note
+        names = [verdict, note[0]] if note and verdict != FAILED else [verdict]
+        return ",".join("FLAGGER_" + re.sub("[^A-Z0-9]", "_", name.upper()) for name in names)
+
+    def headers(self) -> dict[str, str]:
+        verdict, _, note, record = self._outcome
+        headers = {"X-Flagger-Verdict": SPAM if self.is_spam else verdict}
+        if self.is_spam and verdict != SPAM:
+            headers["X-Flagger-Label"] = verdict
+        if verdict == FAILED and note:
+            headers["X-Flagger-Error"] = str(note[1])
+        else:
+            headers["X-Flagger-Score"] = record.partition(b'"score":')[2].split(b",")[0].decode()
+        points = f"score={self.points} required={REQUIRED_POINTS}"
+        return headers | {
+            "X-Flagger-Model": self._model_id,
+            "X-Spam-Flag": "YES" if self.is_spam else "NO",
+            "X-Spam-Level": "*" * int(self.points),
+            "X-Spam-Status": f"{'Yes' if self.is_spam else 'No'}, {points} tests={self.symbols}",
+        }
+
+
+def _log_odds(probability: float) -> float:
+    return math.log(max(probability, 1e-30) / max(1 - probability, 1e-30))
 
 
 def pass_through(judge: Judge, source: IO[bytes]) -> Iterator[bytes]:
@@ -24,21 +75,4 @@ def pass_through(judge: Judge, source: IO[bytes]) -> Iterator[bytes]:
         except Unreadable as error:
             verdicts = judge.messages([error])
         mail.seek(0)
-        yield from marked(mail, _headers(verdicts))
-
-
-def _headers(verdicts: Verdicts) -> dict[str, str]:
-    is_spam = verdicts.name(0) not in FIXED_VERDICTS
-    headers = {"X-Flagger-Verdict": SPAM if is_spam else verdicts.name(0)}
-    if is_spam and verdicts.name(0) != SPAM:
-        headers["X-Flagger-Label"] = verdicts.name(0)
-    if verdicts.name(0) == FAILED:
-        headers["X-Flagger-Error"] = str(verdicts.notes[0][1])
-    else:
-        record = json.loads(
-            bytes(verdicts.path_records([""], verdicts.rows(), {})), parse_float=str
-        )
-        headers["X-Flagger-Score"] = record["score"]
-    headers["X-Flagger-Model"] = verdicts.model_id
-    headers["X-Spam-Flag"] = "YES" if is_spam else "NO"
-    return headers
+        yield from marked(mail, Marks(judge, verdicts.outcomes()[0]).headers())

@@ -34,7 +34,7 @@ def render(
 ) -> memoryview:
     """The records of `rows`. A NaN score is null; `extras` are further JSON members."""
     fixed = [f'{{"verdict":"{name}","score":'.encode() for name in verdict_names]
-    fixed += [f',"model":"{model_id}"'.encode(), f',"{key}":'.encode(), b""]
+    fixed += [f',"model":"{model_id}"'.encode(), f',"{key}":'.encode() if key else b"", b""]
     extra_pieces = np.full(len(verdicts), len(fixed) - 1)
     extra_pieces[list(extras)] = range(len(fixed), len(fixed) + len(extras))
     pieces = pack(fixed + list(extras.values()))

@@ -1,6 +1,7 @@
 """Takes claimed inbox files through the pipeline and into their queues."""
 
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,13 +12,14 @@ import numpy as np
 import structlog
 
 from flagger.errors import Unreadable, describe
-from flagger.formats.files import JSON_SUFFIXES, read_limited
+from flagger.formats.files import is_batch, read_limited
 from flagger.formats.lines import Chunk, frame, read_blocks
 from flagger.formats.mail import read_message
 from flagger.formats.spans import split_lines
 from flagger.message import CLEAN, FAILED, UNSURE, Message
 from flagger.pipeline.judge import Judge
 from flagger.pipeline.judged import Judged, Verdicts, member
+from flagger.pipeline.meter import Meter
 from flagger.transport import delivery, verdict_log
 from flagger.transport.claims import Claims
 from flagger.transport.deaths import DEATHS_TO_BLAME, Deaths
@@ -51,8 +53,9 @@ class Router:
     """`pulse` is called often, to show that a long batch is making progress."""
 
     def __init__(
-        self, claims: Claims, queues: Queues, judge: Judge, pulse: Callable[[], None]
+        self, claims: Claims, queues: Queues, judge: Judge, pulse: Callable[[], None], meter: Meter
     ) -> None:
+        self._meter = meter
         self._claims = claims
         self._queues = queues
         self._judge = judge
@@ -63,8 +66,8 @@ class Router:
 
         With `deaths`, the files were in hand at a crash, and each message is tried alone.
         """
-        batches = [name for name in names if name.lower().endswith(JSON_SUFFIXES)]
-        files = [name for name in names if not name.lower().endswith(JSON_SUFFIXES)]
+        batches = [name for name in names if is_batch(name)]
+        files = [name for name in names if not is_batch(name)]
         errors = self._route_files(files, deaths) if files else []
         for name in batches:
             try:
@@ -78,6 +81,7 @@ class Router:
 
     def _route_files(self, names: list[str], deaths: Deaths | None) -> list[OSError]:
         read = self._read if deaths is None else partial(self._read_alone, deaths)
+        started = time.perf_counter()
         verdicts = self._judge.messages([read(name) for name in names])
         by_verdict = defaultdict(list)
         for row, name in enumerate(names):
@@ -92,6 +96,8 @@ class Router:
             self._pulse()
         self._claims.sync()
         self._log_files(names, verdicts, delivered)
+        verdicts.muted = [row for row, name in enumerate(names) if name not in delivered]
+        self._meter.judged("inbox", verdicts, started)
         return errors
 
     def _read(self, name: str) -> Message | Unreadable:
@@ -133,11 +139,13 @@ class Router:
     def _route_batch(self, name: str, deaths: Deaths | None) -> None:
         def batches() -> Iterator[dict[str, Pieces]]:
             for number, chunk in enumerate(frame(read_blocks(file))):
+                started = time.perf_counter()
                 for judged in self._judge_chunk(chunk, f"{name}/{number}", deaths):
                     self._pulse()
                     verdicts, records = sort_records(judged, self._queues)
                     yield records
                     log_batch(name, verdicts)
+                    self._meter.judged("inbox", verdicts, started)
 
         try:
             file = self._claims.read(name)

@@ -7,29 +7,30 @@ Everything goes through descriptors, since whoever can write to the inbox can pl
 import contextlib
 import hashlib
 import os
-import stat
 from pathlib import Path
 from typing import IO
 
-from flagger.errors import Unreadable
 from flagger.transport import disk
 
-_FOLDER = ".flagger"
+CLAIMS_FOLDER = ".flagger"
 
 
 class Claims:
-    def __init__(self, inbox: Path, inbox_descriptor: int) -> None:
+    """With a `home`, the claims lie there and not in the inbox."""
+
+    def __init__(self, inbox: Path, inbox_descriptor: int, home: int | None = None) -> None:
         self.source = "inbox-" + hashlib.sha256(os.fsencode(inbox.resolve())).hexdigest()[:16]
         """Names this inbox's stages in the queues, which other daemons may share."""
         self._inbox = inbox_descriptor
+        self._home = inbox_descriptor if home is None else home
         self.descriptor = -1
 
     def open(self) -> None:
         if self.descriptor < 0:
             with contextlib.suppress(FileExistsError):
-                os.mkdir(_FOLDER, disk.FOLDER_MODE, dir_fd=self._inbox)
+                os.mkdir(CLAIMS_FOLDER, disk.FOLDER_MODE, dir_fd=self._home)
             flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-            self.descriptor = os.open(_FOLDER, flags, dir_fd=self._inbox)
+            self.descriptor = os.open(CLAIMS_FOLDER, flags, dir_fd=self._home)
 
     def close(self) -> None:
         """Leave no trace in the inbox, unless claims remain."""
@@ -37,10 +38,10 @@ class Claims:
             os.close(self.descriptor)
             self.descriptor = -1
             with contextlib.suppress(OSError):
-                os.rmdir(_FOLDER, dir_fd=self._inbox)
+                os.rmdir(CLAIMS_FOLDER, dir_fd=self._home)
 
     def names(self) -> list[str]:
-        if not disk.exists(_FOLDER, self._inbox):
+        if not disk.exists(CLAIMS_FOLDER, self._home):
             return []
         self.open()
         return sorted(name for name in os.listdir(self.descriptor) if not name.startswith("."))
@@ -48,16 +49,8 @@ class Claims:
     def take(self, name: str) -> None:
         os.rename(name, name, src_dir_fd=self._inbox, dst_dir_fd=self.descriptor)
 
-    def read(self, name: str) -> IO[bytes]:
-        try:
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            descriptor = os.open(name, flags, dir_fd=self.descriptor)
-        except PermissionError:
-            raise Unreadable("no permission to read it") from None
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            os.close(descriptor)
-            raise Unreadable("not a regular file")
-        return open(descriptor, "rb", buffering=0)
+    def read(self, name: str, buffering: int = 0) -> IO[bytes]:
+        return disk.open_regular(name, self.descriptor, buffering)
 
     def delete(self, name: str) -> None:
         os.unlink(name, dir_fd=self.descriptor)

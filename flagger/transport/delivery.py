@@ -16,7 +16,7 @@ from pathlib import Path
 from flagger.errors import Unreadable
 from flagger.transport import disk
 from flagger.transport.claims import Claims
-from flagger.transport.queues import Queues, Stage
+from flagger.transport.queues import Queue, Queues, Stage
 
 Pieces = Iterable[bytes | memoryview]
 
@@ -33,19 +33,23 @@ def deliver_files(
 ) -> None:
     """`delivered` gains each file's new path, also when an OSError stops the rest."""
     if verdict in queues.discard:
-        _commit(claims, names, [], delivered)
+        commit(claims, names, [], delivered)
         delivered |= {name: Path(name) for name in names}
-        return
+    else:
+        move_files(claims, queues[verdict], names, delivered)
+
+
+def move_files(claims: Claims, queue: Queue, names: list[str], delivered: dict[str, Path]) -> None:
     try:
-        queues[verdict].admit(claims.descriptor, names, delivered)
+        queue.admit(claims.descriptor, names, delivered)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        stage = Stage(queues[verdict], claims.source)
+        stage = Stage(queue, claims.source)
         claims.sync()
         for name in names:
             _copy(claims, name, stage)
-        _commit(claims, names, [stage], delivered)
+        commit(claims, names, [stage], delivered)
 
 
 def deliver_records(
@@ -59,7 +63,7 @@ def deliver_records(
             stage = stages.setdefault(verdict, Stage(queues[verdict], claims.source))
             with stage.open(name) as file:
                 file.writelines(pieces)
-    _commit(claims, [name], stages.values(), {})
+    commit(claims, [name], stages.values(), {})
 
 
 class StreamDelivery:
@@ -90,13 +94,12 @@ def _copy(claims: Claims, name: str, stage: Stage) -> None:
         with claims.read(name) as original, stage.open(name) as copy:
             shutil.copyfileobj(original, copy)
             copy.flush()
-            status = os.fstat(original.fileno())
-            os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+            stage.set_times(name, os.fstat(original.fileno()))
     except Unreadable as error:
         raise OSError(errno.EACCES, str(error), name) from None
 
 
-def _commit(
+def commit(
     claims: Claims, names: list[str], stages: Collection[Stage], delivered: dict[str, Path]
 ) -> None:
     for stage in stages:

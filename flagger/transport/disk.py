@@ -4,8 +4,12 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
+
+from flagger.errors import Unreadable
 
 # The umask decides about the group; others never get in.
 FOLDER_MODE = 0o770
@@ -46,6 +50,18 @@ def exists(name: str, folder: int) -> bool:
     return os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False)
 
 
+def open_regular(name: str | Path, folder: int | None = None, buffering: int = 0) -> IO[bytes]:
+    """For reading. It follows no symlink and waits on no FIFO."""
+    try:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except PermissionError:
+        raise Unreadable("no permission to read it") from None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise Unreadable("not a regular file")
+    return open(descriptor, "rb", buffering)
+
+
 def rename_without_replacing(name: str, source: int, target: int) -> None:
     """Move `name` between folders, or leave it where it is if the name is taken."""
     # Checking first would overwrite a file that arrives in between; only Linux has this call.
@@ -58,16 +74,13 @@ def private_opener(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW, FILE_MODE)
 
 
-def temporary_path(path: Path) -> Path:
-    return path.with_name(f".{path.name}.tmp")
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Put `content` at `path` atomically, readable by whoever the folder is meant for."""
-    temporary = temporary_path(path)
+def replace_file(path: Path, content: bytes, mode: int = 0o640) -> None:
+    """Put `content` at `path` atomically, for whoever owns the folder. One writer at a time."""
+    temporary = path.with_name(f".{path.name}.tmp")
+    temporary.unlink(missing_ok=True)  # of a writer that was killed
     try:
         with open(temporary, "xb", opener=private_opener) as file:
-            share_with_folder(file.fileno(), path.parent)
+            share_with_folder(file.fileno(), path.parent, mode)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -77,9 +90,9 @@ def replace_file(path: Path, content: bytes) -> None:
     sync_folder(path.parent)
 
 
-def share_with_folder(descriptor: int, folder: Path) -> None:
+def share_with_folder(descriptor: int, folder: Path, mode: int) -> None:
     """Give a file its folder's owner and group, so that root's file suits the service's user."""
     owner = folder.stat()
     with contextlib.suppress(PermissionError):
         os.fchown(descriptor, owner.st_uid if os.geteuid() == 0 else -1, owner.st_gid)
-    os.fchmod(descriptor, 0o640)
+    os.fchmod(descriptor, mode)

@@ -13,11 +13,9 @@ def previous_path(model: Path) -> Path:
 
 @contextlib.contextmanager
 def changing(model: Path) -> Iterator[None]:
-    """Let one process at a time change the model, and clear up after any that was killed."""
+    """Let one process at a time change the model."""
     disk.make_folder(model.parent)
     with disk.locked_folder(model.parent):
-        for path in model, previous_path(model):
-            disk.temporary_path(path).unlink(missing_ok=True)
         yield
 
 

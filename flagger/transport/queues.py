@@ -20,9 +20,13 @@ _LONGEST_NAME = 255
 
 
 class Queue:
-    def __init__(self, path: Path) -> None:
+    """With `claimed`, what is admitted goes straight into `cur/`."""
+
+    def __init__(self, path: Path, claimed: bool = False) -> None:
         self.path = path
         self.new = path / "new"
+        self.claimed = claimed
+        self.entrance = path / "cur" if claimed else self.new
 
     def create(self) -> None:
         for name in "tmp", "new", "cur":
@@ -35,13 +39,14 @@ class Queue:
         with disk.locked_folder(self.path), contextlib.ExitStack() as folders:
             new = folders.enter_context(disk.open_folder(self.new))
             cur = folders.enter_context(disk.open_folder(self.path / "cur"))
+            entrance = cur if self.claimed else new
             for name in names:
                 # Entries move from new/ to cur/, so looking in that order cannot miss one.
                 taken = disk.exists(name, new) or disk.exists(name, cur)
                 entry = _unique(name) if taken else name
-                os.rename(name, entry, src_dir_fd=source, dst_dir_fd=new)
-                admitted[name] = self.new / entry
-            os.fsync(new)
+                os.rename(name, entry, src_dir_fd=source, dst_dir_fd=entrance)
+                admitted[name] = self.entrance / entry
+            os.fsync(entrance)
 
 
 def _unique(name: str) -> str:
@@ -60,7 +65,7 @@ class Stage:
 
     def __init__(self, queue: Queue, source: str) -> None:
         self._queue = queue
-        self._sealed = queue.path / "tmp" / source
+        self._sealed = queue.path / "tmp" / (source + "-claimed" * queue.claimed)
         self._writing = self._sealed.with_suffix(".writing")
 
     def open(self, name: str) -> IO[bytes]:
@@ -71,6 +76,9 @@ class Stage:
                 raise OSError(errno.EACCES, "not writable", str(self._queue.new))
             self._writing.mkdir(disk.FOLDER_MODE)
         return open(self._writing / name, "ab", opener=disk.private_opener)
+
+    def set_times(self, name: str, original: os.stat_result) -> None:
+        os.utime(self._writing / name, ns=(original.st_atime_ns, original.st_mtime_ns))
 
     def seal(self) -> None:
         for path in self._writing.iterdir():

@@ -1,0 +1,15 @@
+from pathlib import Path
+
+import click
+
+from flagger.cli import options
+from flagger.config import load_config
+
+
+@click.command("token")
+@options.common
+def command(config: Path | None, model: Path | None) -> None:
+    """Print the token for the review page and the HTTP API."""
+    from flagger.transport.token import read_token
+
+    click.echo(read_token(load_config(config, model=model).token))

@@ -1,0 +1,1 @@
+"""The entrances that answer clients: the spamd protocol, HTTP and the review page."""

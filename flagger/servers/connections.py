@@ -1,0 +1,181 @@
+"""Bounds what clients can hold: time, descriptors and memory."""
+
+import asyncio
+import contextlib
+import resource
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+import structlog
+
+from flagger.errors import FlaggerError, describe
+from flagger.formats import limits
+from flagger.servers.addresses import BACKLOG
+
+log = structlog.get_logger()
+
+PATIENCE_SECONDS = 20
+_GRACE_SECONDS = 2
+_MOST_CONNECTIONS = 2000
+_ACCEPTED_AT_ONCE = 32
+# Bodies that are past the small size share the room, so that small ones are never turned away.
+_SMALL_BODY_BYTES = 64 << 10
+_ROOM_BYTES = 512 * limits.MIB
+
+
+class Refusal(FlaggerError):
+    """A request that gets an error. Each protocol has its own code for each HTTP status."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def too_large() -> Refusal:
+    return Refusal(413, str(limits.past_limit(limits.MESSAGE_BYTES, "bytes in a request")))
+
+
+def too_slow() -> Refusal:
+    return Refusal(408, f"the request did not arrive within {PATIENCE_SECONDS} seconds")
+
+
+def own_fault(error: Exception) -> Refusal:
+    # Of an unforeseen error only the type is logged: its words may quote a message.
+    is_foreseen = isinstance(error, FlaggerError | OSError)
+    log.error("cannot answer", error=describe(error) if is_foreseen else type(error).__name__)
+    return Refusal(503, "a fault on flagger's side; see its log")
+
+
+class Server(Protocol):
+    async def start(self) -> Callable[[], asyncio.Protocol]:
+        """Returns what makes the protocol for each connection."""
+
+
+class Connections:
+    """A connection that has made no headway for a while is cut, as is the stalest of too many."""
+
+    def __init__(self) -> None:
+        self._last_headway: dict[Any, float] = {}
+        """By transport, the stalest first."""
+        self._held_bytes = 0
+        self._requests = 0
+        # The rest of the descriptors are for the inbox and the queues.
+        self._most = min(_MOST_CONNECTIONS, _raise_descriptor_limit() * 2 // 3)
+
+    async def serve(
+        self, servers: Sequence[tuple[socket.socket, Server]], stop: asyncio.Event
+    ) -> None:
+        accepting = [await self._accept(listener, server) for listener, server in servers]
+        while not stop.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 1)
+            self._cut_stale()
+        for server in accepting:
+            server.close()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while time.monotonic() < deadline and self._is_answering():
+            await asyncio.sleep(0.01)
+
+    async def _accept(self, listener: socket.socket, server: Server) -> asyncio.Server:
+        protocol = await server.start()
+        accepting = await asyncio.get_running_loop().create_server(
+            lambda: _Watched(protocol(), self), sock=listener, backlog=_ACCEPTED_AT_ONCE
+        )
+        listener.listen(BACKLOG)  # asyncio has one number for both
+        return accepting
+
+    def _is_answering(self) -> bool:
+        return bool(self._requests) or any(t.get_write_buffer_size() for t in self._last_headway)
+
+    def opened(self, transport: Any) -> None:
+        self._last_headway[transport] = time.monotonic()
+        if len(self._last_headway) > self._most:
+            self._cut(next(iter(self._last_headway)))
+
+    def closed(self, transport: Any) -> None:
+        self._last_headway.pop(transport, None)
+
+    def headway(self, transport: Any) -> None:
+        if self._last_headway.pop(transport, None):
+            self._last_headway[transport] = time.monotonic()
+
+    def _cut_stale(self) -> None:
+        # The grace lets a protocol send its own timeout first.
+        cutoff = time.monotonic() - PATIENCE_SECONDS - _GRACE_SECONDS
+        for transport in [t for t, last in self._last_headway.items() if last < cutoff]:
+            self._cut(transport)
+
+    def _cut(self, transport: Any) -> None:
+        self.closed(transport)
+        transport.abort()
+
+    @contextlib.asynccontextmanager
+    async def body(
+        self, transport: Any, read: Callable[[int], Awaitable[bytes]], length: int | None
+    ) -> AsyncIterator[bytes]:
+        """Up to `length` bytes, or else to the end. They count as held until the block ends."""
+        if length is not None and length > limits.MESSAGE_BYTES:
+            raise too_large()
+        wanted = limits.MESSAGE_BYTES + 1 if length is None else length
+        pieces, size = [], 0
+        self._requests += 1
+        self.headway(transport)
+        try:
+            try:
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    while size < wanted and (piece := await read(min(wanted - size, limits.MIB))):
+                        pieces.append(piece)
+                        size += len(piece)
+                        self._held_bytes += len(piece)
+                        if size > _SMALL_BODY_BYTES and self._held_bytes > _ROOM_BYTES:
+                            raise Refusal(503, "too many large requests at once; try again")
+            except TimeoutError:
+                raise too_slow() from None
+            if size > limits.MESSAGE_BYTES:
+                raise too_large()
+            self.headway(transport)
+            whole = b"".join(pieces)
+            pieces.clear()
+            yield whole
+        finally:
+            self._held_bytes -= size
+            self._requests -= 1
+            self.headway(transport)
+
+
+def _raise_descriptor_limit() -> int:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+class _Watched(asyncio.Protocol):
+    """Another protocol, with its connection on the list."""
+
+    def __init__(self, inner: asyncio.Protocol, connections: Connections) -> None:
+        self._inner = inner
+        self._connections = connections
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+        self._connections.opened(transport)
+        self._inner.connection_made(transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._connections.closed(self._transport)
+        self._inner.connection_lost(error)
+
+    def data_received(self, data: bytes) -> None:
+        self._inner.data_received(data)
+
+    def eof_received(self) -> bool | None:
+        return self._inner.eof_received()
+
+    def pause_writing(self) -> None:
+        self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._inner.resume_writing()

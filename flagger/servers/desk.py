@@ -1,0 +1,92 @@
+"""Judges what clients send. Requests that arrive together share one batch."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Protocol, TypeVar
+
+import structlog
+
+from flagger.config import Config
+from flagger.errors import Unreadable
+from flagger.message import CLEAN, UNSURE, Message
+from flagger.pipeline.judge import Judge
+from flagger.pipeline.judged import Outcome
+from flagger.pipeline.meter import Meter
+from flagger.transport.queues import Queues
+
+log = structlog.get_logger()
+
+Result = TypeVar("Result")
+Messages = Sequence[Message | Unreadable]
+
+# More than this would keep other clients waiting, and goes to a thread.
+_QUICK_BYTES = 128 << 10
+
+
+class Daemon(Protocol):
+    """What the servers need of the process that they run in. All of it follows a reload."""
+
+    config: Config
+    queues: Queues
+    meter: Meter
+
+    def current(self) -> Judge: ...
+
+    def unready(self) -> str | None:
+        """Why it should not be sent work just now."""
+
+
+class Answer(NamedTuple):
+    judge: Judge
+    messages: Messages
+    outcomes: list[Outcome]
+
+
+class Desk:
+    def __init__(self, daemon: Daemon) -> None:
+        self.daemon = daemon
+        self._waiting: dict[str, list[tuple[Messages, asyncio.Future[Answer]]]] = {}
+        self._thread = ThreadPoolExecutor(2)
+
+    async def run(self, work: Callable[[], Result], size: int) -> Result:
+        """Do work on a message of `size` bytes without holding up other clients."""
+        if size <= _QUICK_BYTES:
+            return work()
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    async def ask(self, entrance: str, read: Callable[[], Messages], size: int) -> Answer:
+        started = time.perf_counter()
+        if size > _QUICK_BYTES:
+            return await self.run(lambda: self._judge(entrance, [read()], started)[0], size)
+        messages, loop = read(), asyncio.get_running_loop()
+        if entrance not in self._waiting:
+            self._waiting[entrance] = []
+            loop.call_soon(self._answer_waiting, entrance, started)
+        answer: asyncio.Future[Answer] = loop.create_future()
+        self._waiting[entrance].append((messages, answer))
+        return await answer
+
+    def _answer_waiting(self, entrance: str, started: float) -> None:
+        waiting = [pair for pair in self._waiting.pop(entrance) if not pair[1].cancelled()]
+        try:
+            answers = self._judge(entrance, [messages for messages, _ in waiting], started)
+        except Exception as error:
+            for _, future in waiting:
+                future.set_exception(error)
+            return
+        for (_, future), answer in zip(waiting, answers, strict=True):
+            future.set_result(answer)
+
+    def _judge(self, entrance: str, requests: list[Messages], started: float) -> list[Answer]:
+        judge = self.daemon.current()
+        verdicts = judge.messages(list(itertools.chain.from_iterable(requests)))
+        outcomes = verdicts.outcomes()
+        self.daemon.meter.judged(entrance, verdicts, started)
+        names = {outcome.verdict for outcome in outcomes}
+        level = log.info if names - {CLEAN, UNSURE} else log.debug
+        level("answered", id=entrance, verdicts=verdicts.counts(), model=verdicts.model_id)
+        rest = iter(outcomes)
+        return [Answer(judge, each, list(itertools.islice(rest, len(each)))) for each in requests]

@@ -1,0 +1,90 @@
+"""The daemon's figures, for Prometheus."""
+
+import threading
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import prometheus_client as prometheus
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from flagger.model.facts import live_path
+from flagger.pipeline.judged import Verdicts
+from flagger.pipeline.meter import Meter
+from flagger.servers.desk import Daemon
+from flagger.transport.backlog import Backlog, backlog
+from flagger.transport.inbox import watched_folder
+
+_SCORES = np.array([0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, np.inf])
+_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_FAILURES = ("delivery", "examples", "model", "reload", "request")
+
+
+class Metrics(Meter, Collector):
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._registry = registry = prometheus.CollectorRegistry()
+        self._messages = prometheus.Counter(
+            "flagger_messages", "Messages judged", ["entrance", "verdict"], registry=registry
+        )
+        self._latency = prometheus.Histogram(
+            *("flagger_latency_seconds", "From taking up a batch until it is done", ["entrance"]),
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._failures = prometheus.Counter(
+            "flagger_failures", "Faults other than a failed verdict", ["kind"], registry=registry
+        )
+        for kind in _FAILURES:
+            self._failures.labels(kind)
+        # The library's histogram takes one value at a time, and a batch may hold 10,000.
+        self._scores, self._score_sum = np.zeros(len(_SCORES), np.int64), 0.0
+        self._lock = threading.Lock()
+        prometheus.ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def judged(self, entrance: str, verdicts: Verdicts, started: float) -> None:
+        self._latency.labels(entrance).observe(time.perf_counter() - started)
+        for verdict, count in verdicts.counts().items():
+            self._messages.labels(entrance, verdict).inc(count)
+        scores = verdicts.scores[verdicts.scores >= 0]
+        with self._lock:
+            self._scores += np.bincount(_SCORES.searchsorted(scores), minlength=len(_SCORES))
+            self._score_sum += scores.sum()
+
+    def failure(self, kind: str) -> None:
+        self._failures.labels(kind).inc()
+
+    def render(self) -> bytes:
+        return prometheus.generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        daemon = self._daemon
+        with self._lock:
+            bounds = map(prometheus.utils.floatToGoString, _SCORES)
+            buckets = list(zip(bounds, self._scores.cumsum().tolist(), strict=True))
+            scores = HistogramMetricFamily("flagger_score", "Scores", buckets, self._score_sum)
+        yield scores
+        facts, path = daemon.current().model.facts, live_path(daemon.config)
+        yield _gauge("model_info", "The model in use", "model", {facts.id: 1})
+        if path.exists():
+            age = time.time() - path.stat().st_mtime
+            yield GaugeMetricFamily("flagger_model_age_seconds", "Since its file was written", age)
+        queues = {queue.path.name: backlog(queue.new) for queue in daemon.queues.existing()}
+        yield from _backlog_gauges("queue", queues)
+        yield from _backlog_gauges("inbox", {"inbox": backlog(watched_folder(daemon.config.inbox))})
+
+
+def _backlog_gauges(kind: str, backlogs: dict[str, Backlog]) -> Iterator[Metric]:
+    depths = {name: float(waiting.depth) for name, waiting in backlogs.items()}
+    ages = {name: waiting.oldest_seconds or 0 for name, waiting in backlogs.items()}
+    yield _gauge(f"{kind}_depth", "Entries waiting", "queue", depths)
+    yield _gauge(f"{kind}_oldest_age_seconds", "The longest wait of an entry", "queue", ages)
+
+
+def _gauge(name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"flagger_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        gauge.add_metric([key], value)
+    return gauge

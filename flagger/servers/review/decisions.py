@@ -1,0 +1,102 @@
+"""A reviewer's decisions: each records a correction and moves the message."""
+
+import re
+import secrets
+from typing import NamedTuple
+
+import structlog
+
+from flagger.feedback import store
+from flagger.formats.options import ReadOptions
+from flagger.message import CLEAN, Message
+from flagger.servers.connections import Refusal
+from flagger.servers.desk import Daemon
+from flagger.servers.review.entries import Entry, find_entry
+from flagger.servers.review.listing import Listing
+from flagger.transport import moves
+from flagger.transport.queues import Queue
+
+log = structlog.get_logger()
+
+_REMEMBERED_DECISIONS = 200
+_VERDICT = re.compile(rb'^\{"verdict":"[^"]*","score":[^,]*(?:,"reviewed":true)?')
+
+
+class _Decided(NamedTuple):
+    before: Entry
+    after: Entry
+    message: Message
+    taught_before: str | None
+
+
+class Decisions:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._undoable: dict[str, _Decided] = {}
+
+    def decide(self, listing: Listing, id: str, label: str) -> str:
+        """Returns the ticket that undoes it."""
+        if (entry := find_entry(listing.folder, id)) is None:
+            raise _gone()
+        # Whoever confirms the verdict that a message has is that queue's consumer.
+        path = self._daemon.queues[label].path
+        target = Queue(path, claimed=path == listing.folder.parent)
+        try:
+            message = store.teachable(entry.read(listing.options), "the message")
+            taught = store.label_of(self._daemon.config.examples, message)
+            # Taught first: after a crash in between, the message is still there to be seen.
+            self._teach(message, label)
+            try:
+                moved = self._move(entry, target, entry.record and _reviewed(entry.record, label))
+            except OSError:
+                self._teach(message, taught)
+                raise
+        except FileNotFoundError:
+            raise _gone() from None
+        log.info("reviewed", id=id, queue=listing.folder.parent.name, verdict=label)
+        ticket = secrets.token_hex(8)
+        self._undoable[ticket] = _Decided(entry, moved, message, taught)
+        if len(self._undoable) > _REMEMBERED_DECISIONS:
+            del self._undoable[next(iter(self._undoable))]
+        return ticket
+
+    def undo(self, ticket: str) -> tuple[str, str]:
+        """Returns the message's queue and id."""
+        if (decided := self._undoable.get(ticket)) is None:
+            raise Refusal(404, "that decision is too old to undo, or was undone already")
+        before, after, message, taught = decided
+        queue = Queue(before.path.parents[1])
+        try:
+            now = after.read(ReadOptions(self._daemon.config.settings.text_fields))
+            if not isinstance(now, Message) or store.key_of(now) != store.key_of(message):
+                raise FileNotFoundError(after.path)  # a newer file has its name
+            restored = self._move(after, queue, before.record)
+        except FileNotFoundError:
+            self._teach(message, taught)
+            del self._undoable[ticket]
+            raise Refusal(409, "the correction is undone, but a consumer has the message") from None
+        self._teach(message, taught)
+        del self._undoable[ticket]
+        log.info("review undone", id=restored.id, queue=queue.path.name)
+        return queue.path.name, restored.id
+
+    def _teach(self, message: Message, label: str | None) -> None:
+        if label is None:
+            store.forget(self._daemon.config.examples, [message])
+        else:
+            store.learn(self._daemon.config.examples, label, [message])
+
+    def _move(self, entry: Entry, target: Queue, record: bytes | None) -> Entry:
+        queues = self._daemon.queues
+        if entry.record is None or record is None:
+            return Entry(moves.move_file(queues, entry.path, target))
+        return Entry(moves.move_record(queues, entry.path, entry.record, target, record), record)
+
+
+def _reviewed(record: bytes, label: str) -> bytes:
+    head = b'{"verdict":"%s","score":%d,"reviewed":true' % (label.encode(), label != CLEAN)
+    return _VERDICT.sub(head, record)
+
+
+def _gone() -> Refusal:
+    return Refusal(404, "the queue has no such message; somebody may have taken it")

@@ -1,0 +1,227 @@
+"""SpamAssassin's network protocol, up to version 1.5: one request on each connection."""
+
+import asyncio
+import contextlib
+import io
+import ipaddress
+import os
+import re
+import socket
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import structlog
+
+from flagger.errors import ConfigError, DataError
+from flagger.feedback import store
+from flagger.formats import limits
+from flagger.formats.mail import read_or_refuse
+from flagger.formats.marking import marked
+from flagger.message import CLEAN, SPAM, Message
+from flagger.model.explain import explain
+from flagger.pipeline.passthrough import REQUIRED_POINTS, Marks
+from flagger.servers.addresses import is_local
+from flagger.servers.connections import (
+    PATIENCE_SECONDS,
+    Connections,
+    Refusal,
+    own_fault,
+    too_large,
+    too_slow,
+)
+from flagger.servers.desk import Answer, Desk
+
+log = structlog.get_logger()
+
+_FIRST_LINE = re.compile(
+    rb"(CHECK|SYMBOLS|REPORT|REPORT_IFSPAM|PROCESS|HEADERS|TELL|PING|SKIP) SPAMC/(\d\.\d)\s*"
+)
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_MOST_HEADERS = 100
+_REPORTED_CLUES = 10
+_EXIT_CODES = {
+    400: (os.EX_PROTOCOL, "EX_PROTOCOL"),
+    403: (os.EX_NOPERM, "EX_NOPERM"),
+    408: (79, "EX_TIMEOUT"),
+    413: (os.EX_DATAERR, "EX_DATAERR"),
+    422: (os.EX_DATAERR, "EX_DATAERR"),
+    501: (os.EX_UNAVAILABLE, "EX_UNAVAILABLE"),
+    503: (os.EX_TEMPFAIL, "EX_TEMPFAIL"),
+}
+_OK = b"SPAMD/1.1 0 EX_OK\r\n"
+
+
+class _Request(NamedTuple):
+    command: str
+    version: float
+    headers: dict[str, str]
+
+
+class Spamd:
+    def __init__(self, desk: Desk, connections: Connections, listener: socket.socket) -> None:
+        self._desk = desk
+        self._connections = connections
+        self._is_local = is_local(listener)
+        clients = desk.daemon.config.settings.spamd_clients
+        try:
+            self._networks = [ipaddress.ip_network(network, strict=False) for network in clients]
+        except ValueError as error:
+            raise ConfigError(f"spamd_clients: {error}") from None
+        if not self._is_local and not clients:
+            log.warning("only this machine may ask spamd until spamd_clients names a network")
+
+    async def start(self) -> Callable[[], asyncio.Protocol]:
+        return lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._converse)
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            try:
+                await self._serve(reader, writer)
+                return
+            except Refusal as error:
+                refusal = error
+            except ConnectionError:
+                raise
+            except Exception as error:
+                refusal = own_fault(error)
+            self._desk.daemon.meter.failure("request")
+            code, name = _EXIT_CODES[refusal.status]
+            writer.write(f"SPAMD/1.1 {code} {name} ({refusal})\r\n\r\n".encode())
+            writer.write_eof()
+            # Closing with input unread would reset the connection, and the reason with it.
+            while await reader.read(limits.MIB):
+                pass
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        request = await _read_head(reader)
+        if request is None or request.command == "SKIP":
+            return
+        if request.command == "PING":
+            writer.write(b"SPAMD/1.5 0 PONG\r\n")
+            return
+        self._admit(writer, request)
+        length = _length(request)
+        async with self._connections.body(writer.transport, reader.read, length) as mail:
+            if length not in (None, len(mail)):
+                raise Refusal(400, f"Content-length is {length}, but {len(mail)} bytes came")
+            if "compress" in request.headers:
+                mail = await self._desk.run(lambda: _inflated(mail), 20 * len(mail))
+            if request.command == "TELL":
+                writer.write(await asyncio.to_thread(self._tell, request, mail))
+            else:
+                answer = await self._desk.ask("spamd", lambda: [read_or_refuse(mail)], len(mail))
+                writer.write(await self._desk.run(lambda: _reply(request, mail, answer), len(mail)))
+            await writer.drain()
+
+    def _admit(self, writer: asyncio.StreamWriter, request: _Request) -> None:
+        if not self._is_local:
+            peer = ipaddress.ip_address(writer.get_extra_info("peername")[0])
+            if not peer.is_loopback and not any(peer in network for network in self._networks):
+                log.warning("refused a client that is not in spamd_clients", client=str(peer))
+                raise Refusal(403, "this client is not in spamd_clients")
+        if request.command == "TELL" and not self._desk.daemon.config.settings.allow_tell:
+            raise Refusal(501, "TELL is off; start flagger with --allow-tell")
+
+    def _tell(self, request: _Request, mail: bytes) -> bytes:
+        """Nothing is ever reported to a remote database."""
+        learns, forgets = ("local" in request.headers.get(name, "") for name in ("set", "remove"))
+        label = {"spam": SPAM, "ham": CLEAN}.get(request.headers.get("message-class", ""))
+        if learns and (forgets or label is None):
+            raise Refusal(400, "Set: local needs a Message-class of spam or ham, and no Remove")
+        try:
+            message = store.teachable(read_or_refuse(mail), "the mail")
+        except DataError as error:
+            raise Refusal(422, str(error)) from None
+        examples, done = self._desk.daemon.config.examples, b""
+        if learns and label and not store.learn(examples, label, [message])["already known"]:
+            done = b"DidSet: local\r\n"
+        elif forgets and store.forget(examples, [message]):
+            done = b"DidRemove: local\r\n"
+        return _OK + done + b"\r\n"
+
+
+async def _read_head(reader: asyncio.StreamReader) -> _Request | None:
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            if not (line := await reader.readline()):
+                return None
+            if not (first := _FIRST_LINE.fullmatch(line)):
+                raise Refusal(400, "expected a line such as CHECK SPAMC/1.5")
+            request = _Request(first[1].decode(), float(first[2]), {})
+            has_headers = request.version >= (1.5 if request.command in ("PING", "SKIP") else 1.1)
+            for _ in range(_MOST_HEADERS):
+                if not has_headers or not (line := (await reader.readline()).strip().lower()):
+                    return request
+                name, colon, value = line.decode("latin-1").partition(":")
+                if not colon:
+                    raise Refusal(400, "a header line has no colon")
+                request.headers[name.strip()] = value.strip()
+    except TimeoutError:
+        raise too_slow() from None
+    except ValueError:
+        raise Refusal(400, "a header line is too long") from None
+    raise Refusal(400, "too many header lines")
+
+
+def _length(request: _Request) -> int | None:
+    length = request.headers.get("content-length")
+    if length is not None and not re.fullmatch("[0-9]{1,18}", length):
+        raise Refusal(400, "Content-length is not a number of bytes")
+    if request.headers.get("compress", "zlib") != "zlib":
+        raise Refusal(400, "the only compression is zlib")
+    return None if length is None else int(length)
+
+
+def _inflated(packed: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    with contextlib.suppress(zlib.error):
+        mail = inflater.decompress(packed, limits.MESSAGE_BYTES + 1)
+        if len(mail) > limits.MESSAGE_BYTES:
+            raise too_large()
+        if inflater.eof:
+            return mail
+    raise Refusal(400, "the body is not whole zlib data")
+
+
+def _reply(request: _Request, mail: bytes, answer: Answer) -> bytes:
+    command, marks = request.command, Marks(answer.judge, answer.outcomes[0])
+    verdict = f"Spam: {marks.is_spam} ; {marks.points} / {REQUIRED_POINTS}\r\n".encode()
+    if command == "CHECK":
+        return _OK + verdict + b"\r\n"
+    is_mail = command in ("PROCESS", "HEADERS")
+    if is_mail:
+        body = _marked(mail, marks, only_headers=command == "HEADERS")
+    elif command == "SYMBOLS":
+        body = marks.symbols.encode() + b"\r\n" * (request.version < 1.3)
+    else:
+        body = _report(marks, answer) if marks.is_spam or command == "REPORT" else b""
+    length = b"Content-length: %d\r\n" % len(body)
+    # Before 1.3 a reply has one header, and Exim still counts on that.
+    if request.version >= 1.3:
+        return b"".join([_OK, length, verdict, b"\r\n", body])
+    if is_mail and request.version < 1.2:
+        return b"SPAMD/1.0 0 EX_OK\r\n" + body
+    return b"".join([_OK, length if is_mail else verdict, b"\r\n", body])
+
+
+def _marked(mail: bytes, marks: Marks, only_headers: bool) -> bytes:
+    # The client goes on from its own copy's first blank line, so all up to there is sent.
+    if only_headers and (blank := _BLANK_LINE.search(mail)):
+        mail = mail[: blank.end()]
+    headers = marks.headers()
+    if not marks.is_spam:
+        del headers["X-Spam-Flag"]  # rules made for SpamAssassin may only test that it exists
+    return b"".join(marked(io.BytesIO(mail), headers))
+
+
+def _report(marks: Marks, answer: Answer) -> bytes:
+    """Plain ASCII, since mail servers copy it into a header."""
+    (message,), ((verdict, _, note, _),) = answer.messages, answer.outcomes
+    lines = [f"flagger: {verdict} ({marks.points} points, {REQUIRED_POINTS} required)"]
+    if note:
+        lines.append(f"{note[0]}: {note[1]}")
+    elif isinstance(message, Message):
+        clues = explain(answer.judge.model, message).clues[:_REPORTED_CLUES]
+        lines += [f"{clue.weight:+6.2f} {clue.field}: {clue.term[:50]}" for clue in clues]
+    return b"".join(line.encode("unicode_escape") + b"\n" for line in lines)

@@ -1,0 +1,1 @@
+"""The HTTP server. Its libraries are the extra `http`."""

@@ -1,0 +1,126 @@
+"""The routes that check and learn messages."""
+
+import asyncio
+import codecs
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from flagger.charsets import decode_labelled
+from flagger.config import Settings
+from flagger.errors import Unreadable
+from flagger.feedback import store
+from flagger.formats import limits
+from flagger.formats.files import text_message
+from flagger.formats.json_text import MISSING, find_field, parse_json, record_text
+from flagger.formats.labels import label_to_teach
+from flagger.formats.mail import read_or_refuse
+from flagger.message import Message, Origin
+from flagger.servers.connections import Refusal
+from flagger.servers.desk import Desk, Messages
+from flagger.servers.web.access import Needs
+from flagger.servers.web.routes import JSON, MAIL, Route, json_response
+
+_MOST_MESSAGES = 100_000
+
+
+class Text(msgspec.Struct):
+    """Other members are allowed, and rules can match them."""
+
+    text: str
+
+
+class Example(msgspec.Struct):
+    text: str
+    label: str
+
+
+class Verdict(msgspec.Struct):
+    verdict: str
+    score: float | None
+    model: str
+    error: str | msgspec.UnsetType = msgspec.UNSET
+    rule: str | msgspec.UnsetType = msgspec.UNSET
+    correction: bool | msgspec.UnsetType = msgspec.UNSET
+
+
+class Learned(msgspec.Struct):
+    new: int
+    moved: int
+    known: int
+
+
+def message_routes(desk: Desk) -> list[Route]:
+    async def check(request: web.Request, body: bytes) -> web.Response:
+        """Judge a text, a list of texts or a raw mail. Nothing is queued or stored."""
+        sent = _Sent(request, body, desk.daemon.config.settings)
+        answer = await desk.ask("http", sent.messages, len(body))
+        records = b",".join([outcome.record for outcome in answer.outcomes])
+        return json_response(b"[%s]" % records if sent.is_list else records)
+
+    async def learn(request: web.Request, body: bytes) -> web.Response:
+        """Correct the verdict of a text, a list of texts or a raw mail."""
+        return json_response(await asyncio.to_thread(teach, request, body))
+
+    def teach(request: web.Request, body: bytes) -> Learned:
+        config, by_label = desk.daemon.config, dict[str, list[Message]]()
+        for number, sent in enumerate(_Sent(request, body, config.settings).messages(), 1):
+            message = store.teachable(sent, f"message {number}")
+            label = find_field(message.origin.record, "label")
+            if (label := request.query.get("label") if label is MISSING else label) is None:
+                raise Refusal(422, f'message {number} has no label: give "label" or ?label=')
+            by_label.setdefault(label_to_teach(str(label)), []).append(message)
+        counts = [store.learn(config.examples, *group).values() for group in by_label.items()]
+        return Learned(*map(sum, zip([0, 0, 0], *counts, strict=True)))
+
+    texts = {JSON: Text | list[Text], MAIL: str}
+    examples = {JSON: Example | list[Example], MAIL: str}
+    label = {"label": "For a raw mail: clean, spam or another label"}
+    return [
+        Route("POST", "/v1/check", check, Needs.LOCALITY, texts, Verdict | list[Verdict]),
+        Route("POST", "/v1/learn", learn, Needs.TOKEN, examples, Learned, label),
+    ]
+
+
+class _Sent:
+    """The messages in a request's body."""
+
+    def __init__(self, request: web.Request, body: bytes, settings: Settings) -> None:
+        self._kind, self._charset = request.content_type, request.charset
+        self._body = body
+        self._fields = settings.text_fields
+        self.is_list = False
+
+    def messages(self) -> Messages:
+        body = self._body.removeprefix(codecs.BOM_UTF8)
+        if not body:
+            raise Refusal(400, 'the body is empty; send {"text": "..."} or a mail')
+        if self._kind.startswith("multipart/form"):
+            raise Refusal(415, "send the mail itself as the body, and not a form")
+        # curl calls anything a form unless it is told otherwise.
+        is_untyped = self._kind not in (MAIL, "text/plain")
+        if not (self._kind.endswith("json") or (is_untyped and body.startswith((b"{", b"[")))):
+            if self._kind == "text/plain" and self._charset:
+                body = decode_labelled(body, self._charset.lower()).encode(errors="replace")
+            return [read_or_refuse(body)]
+        try:
+            sent = parse_json(body)
+        except Unreadable as error:
+            raise Refusal(400, str(error)) from None
+        self.is_list = isinstance(sent, list)
+        if self.is_list and len(sent) > _MOST_MESSAGES:
+            raise Refusal(413, str(limits.past_limit(_MOST_MESSAGES, "messages in a request")))
+        messages = list(map(self._message, sent if self.is_list else [sent]))
+        if not self.is_list and isinstance(messages[0], Unreadable):
+            raise Refusal(422, str(messages[0]))
+        return messages
+
+    def _message(self, record: Any) -> Message | Unreadable:
+        # `text` is what the API promises, whichever fields the config names.
+        has_fields = any(find_field(record, field) is not MISSING for field in self._fields)
+        try:
+            text = record_text(record, self._fields if has_fields else ())
+            return text_message(text, Origin(record=record))
+        except Unreadable as error:
+            return error

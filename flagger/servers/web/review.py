@@ -1,0 +1,120 @@
+"""The review page, and the routes behind it."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from flagger.formats.labels import label_to_teach
+from flagger.formats.mail import read_or_refuse
+from flagger.servers.desk import Daemon
+from flagger.servers.review.cards import Card, cards
+from flagger.servers.review.decisions import Decisions
+from flagger.servers.review.listing import Listings
+from flagger.servers.web.access import Needs
+from flagger.servers.web.messages import Text
+from flagger.servers.web.routes import JSON, Route, json_response
+
+_PAGE = Path(__file__).parents[1] / "review" / "page"
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/review.css": ("review.css", "text/css"),
+    "/review.js": ("review.js", "text/javascript"),
+}
+
+
+class Overview(msgspec.Struct):
+    queues: dict[str, int]
+    """How many messages wait in each."""
+    labels: list[str]
+    model: str
+
+
+class Page(msgspec.Struct):
+    messages: list[Card]
+    next: str | None
+    """While this is set there may be more, even after an empty page."""
+
+
+class Decision(msgspec.Struct):
+    queue: str
+    id: str
+    label: str
+
+
+class Undo(msgspec.Struct):
+    undo: str
+
+
+class Restored(msgspec.Struct):
+    queue: str
+    id: str
+
+
+def page_routes() -> list[Route]:
+    def route(path: str, name: str, kind: str) -> Route:
+        content = (_PAGE / name).read_bytes()
+
+        async def send(_request: web.Request, _body: bytes) -> web.Response:
+            return web.Response(body=content, content_type=kind, charset="utf-8")
+
+        return Route("GET", path, send, Needs.LOCALITY)
+
+    return [route(path, *file) for path, file in _FILES.items()]
+
+
+def review_routes(daemon: Daemon) -> list[Route]:
+    listings, decisions = Listings(daemon), Decisions(daemon)
+    thread = ThreadPoolExecutor(1)  # so that no listing sees a move half done
+
+    async def answer(work: Callable[[], Any]) -> web.Response:
+        return json_response(await asyncio.get_running_loop().run_in_executor(thread, work))
+
+    async def queues(_request: web.Request, _body: bytes) -> web.Response:
+        """The queues that can be reviewed: unsure, and one for each label."""
+        judge = daemon.current()
+        labels = list(judge.labels)
+        return await answer(lambda: Overview(listings.counts(), labels, judge.model.facts.id))
+
+    async def messages(request: web.Request, _body: bytes) -> web.Response:
+        """A page of one queue's messages, the newest first."""
+        queue, search, after = (request.query.get(name, "") for name in parameters)
+
+        def page() -> Page:
+            found, cursor = listings[queue].page(search, after)
+            return Page(cards(daemon.current(), found), cursor)
+
+        return await answer(page)
+
+    async def explain(_request: web.Request, body: bytes) -> web.Response:
+        """Judge a text or a pasted mail, and show which words decided."""
+        text = msgspec.json.decode(body, type=Text).text.encode()
+        return await answer(lambda: cards(daemon.current(), [("", 0, read_or_refuse(text))])[0])
+
+    async def decide(_request: web.Request, body: bytes) -> web.Response:
+        """Record a queued message's true label, or clean, and move it there."""
+        asked = msgspec.json.decode(body, type=Decision)
+        label = label_to_teach(asked.label)
+        return await answer(lambda: Undo(decisions.decide(listings[asked.queue], asked.id, label)))
+
+    async def undo(_request: web.Request, body: bytes) -> web.Response:
+        """Take a decision back: the move and the correction."""
+        ticket = msgspec.json.decode(body, type=Undo).undo
+        return await answer(lambda: Restored(*decisions.undo(ticket)))
+
+    parameters = {
+        "queue": "The queue's name",
+        "search": "An id, or text that the message holds",
+        "after": "The `next` of the page before",
+    }
+    return [
+        Route("GET", "/v1/queues", queues, Needs.TOKEN, gives=Overview),
+        Route("GET", "/v1/messages", messages, Needs.TOKEN, gives=Page, query=parameters),
+        Route("POST", "/v1/explain", explain, Needs.TOKEN, {JSON: Text}, Card),
+        Route("POST", "/v1/decide", decide, Needs.TOKEN, {JSON: Decision}, Undo),
+        Route("POST", "/v1/undo", undo, Needs.TOKEN, {JSON: Undo}, Restored),
+    ]
