@@ -1,7 +1,10 @@
 """Runs flagger as users do: in processes of its own."""
 
+import contextlib
+import http.client
 import json
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -50,6 +53,26 @@ def flagger(*arguments, stdin=b"", code=0, command=FLAGGER, **options):
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     assert code is None or done.returncode == code, done.stderr.decode()
     return done
+
+
+def with_fault(code):
+    """The command line, with some code run first."""
+    return [sys.executable, "-c", f"import os\n{code}\nfrom flagger.cli import main\nmain()"]
+
+
+DIE_AT_STEP = """
+from flagger.daemon import inbox_loop
+steps = 0
+def dying(call):
+    def wrapper(*arguments, **options):
+        global steps
+        steps += 1
+        if steps == {step}:
+            os.kill(os.getpid(), 9)
+        return call(*arguments, **options)
+    return wrapper
+os.rename, os.unlink, os.rmdir = map(dying, (os.rename, os.unlink, os.rmdir))
+"""
 
 
 def records(output):
@@ -104,6 +127,33 @@ class Daemon:
 
     def wait_for(self, name):
         return wait_until(lambda: self.events(name))
+
+    def address(self, protocol):
+        host, _, port = self.wait_for("ready")[0][protocol].rpartition(":")
+        return host, int(port)
+
+    def http(self, path, body=None, token=False, address=None, **headers):
+        """The status, and the answer as JSON or text. Anything but bytes is sent as JSON."""
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        if token:
+            headers["Authorization"] = "Bearer " + Path("state/token").read_text().strip()
+        if body is not None and not isinstance(body, bytes):
+            body, headers["Content-Type"] = json.dumps(body), "application/json"
+        address = address or self.address("http")
+        with contextlib.closing(http.client.HTTPConnection(*address, timeout=60)) as client:
+            client.request("GET" if body is None else "POST", path, body, headers)
+            response = client.getresponse()
+            is_json = response.headers.get_content_type() == "application/json"
+            return response.status, json.load(response) if is_json else response.read().decode()
+
+    def exchange(self, protocol, request, close=True):
+        """Send raw bytes, and read until the server hangs up."""
+        with socket.create_connection(self.address(protocol), timeout=60) as line:
+            line.sendall(request)
+            if close:
+                line.shutdown(socket.SHUT_WR)
+            with line.makefile("rb") as answer:
+                return answer.read()
 
     def send(self, number):
         self.process.send_signal(number)

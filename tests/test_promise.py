@@ -6,7 +6,6 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -15,6 +14,7 @@ from pathlib import Path
 import pytest
 from support import (
     CLEAN_TEXT,
+    DIE_AT_STEP,
     SPAM_TEXT,
     deliver,
     flagger,
@@ -23,6 +23,7 @@ from support import (
     queued,
     records,
     wait_until,
+    with_fault,
 )
 
 KILLS = int(os.environ.get("FLAGGER_KILLS", "8"))
@@ -71,11 +72,6 @@ def ledger():
     return Ledger()
 
 
-def with_fault(code):
-    """The command line, with some code run first."""
-    return [sys.executable, "-c", f"import os\n{code}\nfrom flagger.cli import main\nmain()"]
-
-
 @pytest.mark.parametrize("source", ["folder", "maildir", "batch", "stdin"])
 def test_every_source_delivers_each_message_once_to_the_right_queue(model, queues, ledger, source):
     Path("config.yaml").write_text("{settle: 0.1, format: jsonl}")
@@ -92,21 +88,6 @@ def test_every_source_delivers_each_message_once_to_the_right_queue(model, queue
     ledger.check(queues)
     assert os.listdir(folder) == []
     assert all((b"viagra" in e.read_bytes()) == (e.parts[-3] == "spam") for e in queued(queues))
-
-
-DIE_AT_STEP = """
-from flagger.daemon import inbox_loop
-steps = 0
-def dying(call):
-    def wrapper(*arguments, **options):
-        global steps
-        steps += 1
-        if steps == {step}:
-            os.kill(os.getpid(), 9)
-        return call(*arguments, **options)
-    return wrapper
-os.rename, os.unlink, os.rmdir = map(dying, (os.rename, os.unlink, os.rmdir))
-"""
 
 
 def test_a_crash_before_any_step_of_a_move_is_recovered_under_another_model(models, queues, ledger):

@@ -19,7 +19,7 @@ log = structlog.get_logger()
 PATIENCE_SECONDS = 20
 _GRACE_SECONDS = 2
 _MOST_CONNECTIONS = 2000
-_ACCEPTED_AT_ONCE = 32
+_ACCEPTED_AT_ONCE = 12
 # Bodies that are past the small size share the room, so that small ones are never turned away.
 _SMALL_BODY_BYTES = 64 << 10
 _ROOM_BYTES = 512 * limits.MIB

@@ -87,7 +87,7 @@ class Spamd:
                 refusal = own_fault(error)
             self._desk.daemon.meter.failure("request")
             code, name = _EXIT_CODES[refusal.status]
-            writer.write(f"SPAMD/1.1 {code} {name} ({refusal})\r\n\r\n".encode())
+            writer.write(f"SPAMD/1.1 {code} {name} ({refusal})\r\n".encode())
             writer.write_eof()
             # Closing with input unread would reset the connection, and the reason with it.
             while await reader.read(limits.MIB):
