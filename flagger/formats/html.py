@@ -57,9 +57,8 @@ _BREAKS_WORDS = frozenset(
     ]
 )
 _NEVER_SHOWN = frozenset(("script", "style", "template", "title"))
-_MAY_HIDE = re.compile(r"display|opacity|visibility|font", re.IGNORECASE)
 _DECLARATION = re.compile(
-    r"(?:^|;)\s*+(display|opacity|visibility|font-size|font)\s*+:\s*+([^;!\s]*+)", re.IGNORECASE
+    r"(?:^|;)\s*+(display|opacity|visibility|font-size|font)\s*+:\s*+([^;!\s]*+)"
 )
 _ZERO = re.compile(r"(?:0++(?:\.0*+)?|\.0++)[a-z%]*+|1(?:\.0*+)?p[xt]")
 _SIMPLE_SELECTOR = re.compile(r"\s*+\w*+([.#][\w-]++)\s*+")
@@ -77,21 +76,25 @@ class Page(NamedTuple):
 
 
 class _Reader:
-    """An lxml parser target."""
+    """An lxml parser target. Text gathers in one list, and is sorted out when `hiding` changes."""
 
     def __init__(self) -> None:
+        self.run: list[str] = []
+        self.data = self.run.append
         self.reset()
 
     def reset(self) -> None:
+        self.run.clear()
         self.shown: list[str] = []
         self.hidden: list[str] = []
-        self.sheet: list[str] = []
         self.rules: dict[str, str] = {}
         self.links: list[str] = []
-        self.hiding = [0]
+        self.hiding = 0
+        self.outer_hidings: list[int] = []
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
-        hiding = self.hiding[-1]
+        hiding = self.hiding
+        self.outer_hidings.append(hiding)
         if attributes:
             if "href" in attributes:
                 self.links.append(attributes["href"])
@@ -101,37 +104,43 @@ class _Reader:
                 hiding |= _REMOVED
             if hiding and ("size" in attributes or "class" in attributes):
                 hiding &= ~_TINY
-            style = attributes.get("style")
             if self.rules:
-                style = f"{self._rules_for(attributes)};{style}"
-            if style and _MAY_HIDE.search(style):
-                hiding = _restyled(hiding, style)
-        if tag in _BREAKS_WORDS:
-            (self.hidden if hiding & _REMOVED else self.shown).append("\n")
-        elif tag in _NEVER_SHOWN:
+                hiding = _restyled(hiding, f"{self._rules_for(attributes)};{attributes.get('style')}")
+            elif "style" in attributes:
+                hiding = _restyled(hiding, attributes["style"])
+        if tag in _NEVER_SHOWN:
             hiding |= _NOT_TEXT
-            self.sheet.clear()
-        self.hiding.append(hiding)
-        if len(self.hiding) > limits.HTML_DEPTH:
+        if hiding != self.hiding:
+            self._end_run(hiding)
+        if tag in _BREAKS_WORDS:
+            self.run.append("\n")
+            if hiding and not hiding & _REMOVED:
+                self.shown.append("\n")
+        if len(self.outer_hidings) >= limits.HTML_DEPTH:
             raise limits.past_limit(limits.HTML_DEPTH, "nested HTML tags")
 
     def end(self, tag: str) -> None:
-        hiding = self.hiding.pop()
         if tag in _BREAKS_WORDS:
-            (self.hidden if hiding & _REMOVED else self.shown).append("\n")
+            self.run.append("\n")
+            if self.hiding and not self.hiding & _REMOVED:
+                self.shown.append("\n")
         elif tag == "style":
-            self.rules.update(_hiding_rules("".join(self.sheet)))
-
-    def data(self, text: str) -> None:
-        hiding = self.hiding[-1]
-        (self.shown if not hiding else self.sheet if hiding & _NOT_TEXT else self.hidden).append(
-            text
-        )
+            self.rules.update(_hiding_rules("".join(self.run)))
+            self.run.clear()
+        if (hiding := self.outer_hidings.pop()) != self.hiding:
+            self._end_run(hiding)
 
     def close(self) -> Page:
+        self._end_run(0)
         page = Page("".join(self.shown), "".join(self.hidden).strip(), self.links)
         self.reset()
         return page
+
+    def _end_run(self, next_hiding: int) -> None:
+        if not self.hiding & _NOT_TEXT:
+            (self.hidden if self.hiding else self.shown).extend(self.run)
+        self.run.clear()
+        self.hiding = next_hiding
 
     def _rules_for(self, attributes: dict[str, str]) -> str:
         selectors = [f".{name}" for name in attributes.get("class", "").split()[:20]]
@@ -152,7 +161,10 @@ def _hiding_rules(sheet: str) -> Iterator[tuple[str, str]]:
 
 
 def _restyled(hiding: int, style: str) -> int:
-    declared = dict(_DECLARATION.findall(style.lower()))  # the last of each property wins
+    style = style.lower()
+    if not ("font" in style or "display" in style or "opacity" in style or "visibility" in style):
+        return hiding
+    declared = dict(_DECLARATION.findall(style))  # the last of each property wins
     if declared.get("display") == "none" or _ZERO.fullmatch(declared.get("opacity", "")):
         hiding |= _REMOVED
     if size := declared.get("font-size") or declared.get("font"):

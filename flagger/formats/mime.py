@@ -150,10 +150,10 @@ def _fast_parts(
 ) -> Iterator[Part]:
     limits.enforce(depth, limits.MIME_DEPTH, "nested MIME parts")
     content_type = node.content_type
-    if node.children:
+    if children := node.children:
         if content_type == "multipart/alternative":
             alternative = id(node)
-        for child in node.children:
+        for child in children:
             yield from _fast_parts(child, depth + 1, alternative)
         return
     charset, text = "", None

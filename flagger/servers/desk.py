@@ -24,6 +24,8 @@ Messages = Sequence[Message | Unreadable]
 
 # More than this would keep other clients waiting, and goes to a thread.
 _QUICK_BYTES = 128 << 10
+# A connection that is already in takes this many turns of the loop to hand over its request.
+_TURNS_TO_GATHER = 6
 
 
 class Daemon(Protocol):
@@ -64,10 +66,16 @@ class Desk:
         messages, loop = read(), asyncio.get_running_loop()
         if entrance not in self._waiting:
             self._waiting[entrance] = []
-            loop.call_soon(self._answer_waiting, entrance, started)
+            loop.call_soon(self._gather, entrance, started, _TURNS_TO_GATHER)
         answer: asyncio.Future[Answer] = loop.create_future()
         self._waiting[entrance].append((messages, answer))
         return await answer
+
+    def _gather(self, entrance: str, started: float, turns: int) -> None:
+        if turns:
+            asyncio.get_running_loop().call_soon(self._gather, entrance, started, turns - 1)
+        else:
+            self._answer_waiting(entrance, started)
 
     def _answer_waiting(self, entrance: str, started: float) -> None:
         waiting = [pair for pair in self._waiting.pop(entrance) if not pair[1].cancelled()]
