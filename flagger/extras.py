@@ -6,8 +6,11 @@ from typing import Any
 from flagger.errors import MissingExtra
 
 _EXTRA_OF_MODULE = {
-    "gensim": "word2vec", "mecab_ko": "korean", "simplemma": "lemmas",
-    "aiohttp": "http", "prometheus_client": "http",
+    "gensim": "word2vec",
+    "mecab_ko": "korean",
+    "simplemma": "lemmas",
+    "aiohttp": "http",
+    "prometheus_client": "http",
 }
 
 

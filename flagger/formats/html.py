@@ -105,7 +105,9 @@ class _Reader:
             if hiding and ("size" in attributes or "class" in attributes):
                 hiding &= ~_TINY
             if self.rules:
-                hiding = _restyled(hiding, f"{self._rules_for(attributes)};{attributes.get('style')}")
+                hiding = _restyled(
+                    hiding, f"{self._rules_for(attributes)};{attributes.get('style')}"
+                )
             elif "style" in attributes:
                 hiding = _restyled(hiding, attributes["style"])
         if tag in _NEVER_SHOWN:

@@ -132,7 +132,7 @@ def _by_lower_name(headers: Headers) -> Headers:
     return dict(zip(map(str.lower, headers), headers.values(), strict=True))
 
 
-def _charset(content_type: str) -> str:
+def charset_of(content_type: str) -> str:
     match = _CHARSET.search(content_type)
     return match[1].lower() if match else ""
 
@@ -160,7 +160,7 @@ def _fast_parts(
     if _is_text(content_type):
         if (content := node.content) is None:
             raise _Malformed
-        charset = _charset((headers or _by_lower_name(node.headers)).get("content-type", [""])[0])
+        charset = charset_of((headers or _by_lower_name(node.headers)).get("content-type", [""])[0])
         text = decode_labelled(content, charset)
     attached = node.disposition == "attachment"
     yield Part(content_type, node.filename, attached, charset, text, alternative)
@@ -183,7 +183,7 @@ def _lenient_parts(node: email.message.Message, depth: int, alternative: int) ->
         for child in _lenient_children(node):
             yield from _lenient_parts(child, depth + 1, alternative)
         return
-    charset = _charset(str(node.get("content-type", "")))
+    charset = charset_of(str(node.get("content-type", "")))
     text = decode_labelled(_lenient_content(node), charset) if _is_text(content_type) else None
     attached = node.get_content_disposition() == "attachment"
     yield Part(content_type, str(node.get_filename("")), attached, charset, text, alternative)

@@ -113,7 +113,11 @@ class Connections:
 
     @contextlib.asynccontextmanager
     async def body(
-        self, transport: Any, read: Callable[[int], Awaitable[bytes]], length: int | None
+        self,
+        transport: Any,
+        read: Callable[[int], Awaitable[bytes]],
+        length: int | None,
+        has_arrived: bool = False,
     ) -> AsyncIterator[bytes]:
         """Up to `length` bytes, or else to the end. They count as held until the block ends."""
         if length is not None and length > limits.MESSAGE_BYTES:
@@ -124,7 +128,7 @@ class Connections:
         self.headway(transport)
         try:
             try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
+                async with asyncio.timeout(None if has_arrived else PATIENCE_SECONDS):
                     while size < wanted and (piece := await read(min(wanted - size, limits.MIB))):
                         pieces.append(piece)
                         size += len(piece)

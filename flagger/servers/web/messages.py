@@ -16,6 +16,7 @@ from flagger.formats.files import text_message
 from flagger.formats.json_text import MISSING, find_field, parse_json, record_text
 from flagger.formats.labels import label_to_teach
 from flagger.formats.mail import read_or_refuse
+from flagger.formats.mime import charset_of
 from flagger.message import Message, Origin
 from flagger.servers.connections import Refusal
 from flagger.servers.desk import Desk, Messages
@@ -52,18 +53,18 @@ class Learned(msgspec.Struct):
 
 
 def message_routes(desk: Desk) -> list[Route]:
-    async def check(request: web.Request, body: bytes) -> web.Response:
+    async def check(request: web.BaseRequest, body: bytes) -> web.Response:
         """Judge a text, a list of texts or a raw mail. Nothing is queued or stored."""
         sent = _Sent(request, body, desk.daemon.config.settings)
         answer = await desk.ask("http", sent.messages, len(body))
         records = b",".join([outcome.record for outcome in answer.outcomes])
         return json_response(b"[%s]" % records if sent.is_list else records)
 
-    async def learn(request: web.Request, body: bytes) -> web.Response:
+    async def learn(request: web.BaseRequest, body: bytes) -> web.Response:
         """Correct the verdict of a text, a list of texts or a raw mail."""
         return json_response(await asyncio.to_thread(teach, request, body))
 
-    def teach(request: web.Request, body: bytes) -> Learned:
+    def teach(request: web.BaseRequest, body: bytes) -> Learned:
         config, by_label = desk.daemon.config, dict[str, list[Message]]()
         for number, sent in enumerate(_Sent(request, body, config.settings).messages(), 1):
             message = store.teachable(sent, f"message {number}")
@@ -86,8 +87,9 @@ def message_routes(desk: Desk) -> list[Route]:
 class _Sent:
     """The messages in a request's body."""
 
-    def __init__(self, request: web.Request, body: bytes, settings: Settings) -> None:
-        self._kind, self._charset = request.content_type, request.charset
+    def __init__(self, request: web.BaseRequest, body: bytes, settings: Settings) -> None:
+        kind, _, self._parameters = request.headers.get("Content-Type", "").partition(";")
+        self._kind = kind.strip().lower()
         self._body = body
         self._fields = settings.text_fields
         self.is_list = False
@@ -101,8 +103,8 @@ class _Sent:
         # curl calls anything a form unless it is told otherwise.
         is_untyped = self._kind not in (MAIL, "text/plain")
         if not (self._kind.endswith("json") or (is_untyped and body.startswith((b"{", b"[")))):
-            if self._kind == "text/plain" and self._charset:
-                body = decode_labelled(body, self._charset.lower()).encode(errors="replace")
+            if self._kind == "text/plain" and (charset := charset_of(self._parameters)):
+                body = decode_labelled(body, charset).encode(errors="replace")
             return [read_or_refuse(body)]
         try:
             sent = parse_json(body)

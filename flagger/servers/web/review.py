@@ -59,7 +59,7 @@ def page_routes() -> list[Route]:
     def route(path: str, name: str, kind: str) -> Route:
         content = (_PAGE / name).read_bytes()
 
-        async def send(_request: web.Request, _body: bytes) -> web.Response:
+        async def send(_request: web.BaseRequest, _body: bytes) -> web.Response:
             return web.Response(body=content, content_type=kind, charset="utf-8")
 
         return Route("GET", path, send, Needs.LOCALITY)
@@ -74,13 +74,13 @@ def review_routes(daemon: Daemon) -> list[Route]:
     async def answer(work: Callable[[], Any]) -> web.Response:
         return json_response(await asyncio.get_running_loop().run_in_executor(thread, work))
 
-    async def queues(_request: web.Request, _body: bytes) -> web.Response:
+    async def queues(_request: web.BaseRequest, _body: bytes) -> web.Response:
         """The queues that can be reviewed: unsure, and one for each label."""
         judge = daemon.current()
         labels = list(judge.labels)
         return await answer(lambda: Overview(listings.counts(), labels, judge.model.facts.id))
 
-    async def messages(request: web.Request, _body: bytes) -> web.Response:
+    async def messages(request: web.BaseRequest, _body: bytes) -> web.Response:
         """A page of one queue's messages, the newest first."""
         queue, search, after = (request.query.get(name, "") for name in parameters)
 
@@ -90,18 +90,18 @@ def review_routes(daemon: Daemon) -> list[Route]:
 
         return await answer(page)
 
-    async def explain(_request: web.Request, body: bytes) -> web.Response:
+    async def explain(_request: web.BaseRequest, body: bytes) -> web.Response:
         """Judge a text or a pasted mail, and show which words decided."""
         text = msgspec.json.decode(body, type=Text).text.encode()
         return await answer(lambda: cards(daemon.current(), [("", 0, read_or_refuse(text))])[0])
 
-    async def decide(_request: web.Request, body: bytes) -> web.Response:
+    async def decide(_request: web.BaseRequest, body: bytes) -> web.Response:
         """Record a queued message's true label, or clean, and move it there."""
         asked = msgspec.json.decode(body, type=Decision)
         label = label_to_teach(asked.label)
         return await answer(lambda: Undo(decisions.decide(listings[asked.queue], asked.id, label)))
 
-    async def undo(_request: web.Request, body: bytes) -> web.Response:
+    async def undo(_request: web.BaseRequest, body: bytes) -> web.Response:
         """Take a decision back: the move and the correction."""
         ticket = msgspec.json.decode(body, type=Undo).undo
         return await answer(lambda: Restored(*decisions.undo(ticket)))

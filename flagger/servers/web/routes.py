@@ -11,7 +11,7 @@ from aiohttp import web
 from flagger.servers.web.access import Needs
 
 JSON, MAIL = "application/json", "message/rfc822"
-Handler = Callable[[web.Request, bytes], Awaitable[web.Response]]
+Handler = Callable[[web.BaseRequest, bytes], Awaitable[web.Response]]
 
 
 class Route(NamedTuple):

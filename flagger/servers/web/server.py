@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import msgspec
 import prometheus_client
@@ -19,13 +19,11 @@ from flagger.servers.web.messages import message_routes
 from flagger.servers.web.review import page_routes, review_routes
 from flagger.servers.web.routes import Problem, Route, json_response, openapi
 
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
 
 
 class Web:
@@ -43,37 +41,40 @@ class Web:
             Route("GET", "/readyz", self._readiness, Needs.NOTHING),
             Route("GET", "/metrics", self._scrape, Needs.LOCALITY),
         ]
+        document = Route("GET", "/openapi.json", self._document, Needs.LOCALITY)
+        self._routes = {route.path: route for route in [*self._api, document, *page_routes()]}
 
     async def start(self) -> Callable[[], asyncio.Protocol]:
-        application = web.Application()
-        document = Route("GET", "/openapi.json", self._document, Needs.LOCALITY)
-        unknown = Route("*", "/{path:.*}", self._unknown, Needs.LOCALITY)
-        routes = [*self._api, document, *page_routes(), unknown]
-        application.add_routes(web.route(r.method, r.path, self._guarded(r)) for r in routes)
-        runner = web.AppRunner(application, access_log=None)
-        await runner.setup()
-        assert runner.server
-        return runner.server
+        return web.Server(self._handle, access_log=None, tcp_keepalive=False)
 
-    def _guarded(self, route: Route) -> Callable[[web.Request], Awaitable[web.Response]]:
-        async def handle(request: web.Request) -> web.Response:
-            try:
-                self._access.admit(request, route.needs)
-                if (request.content_length or 0) > limits.MESSAGE_BYTES:
-                    raise too_large()
-                length = None if route.takes else 0
-                async with self._connections.body(
-                    request.transport, request.content.read, length
-                ) as body:
-                    response = await route.handler(request, body)
-            except Exception as error:
-                response = self._refuse(request, _as_refusal(error))
-            response.headers.update(_HEADERS)
-            return response
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        try:
+            route, content = self._admitted(request), request.content
+            async with self._connections.body(
+                request.transport, content.read, None if route.takes else 0, content.is_eof()
+            ) as body:
+                response = await route.handler(request, body)
+        except Exception as error:
+            response = self._refuse(request, _as_refusal(error))
+        response.headers.extend(_HEADERS)
+        if request.path == "/":
+            response.headers["Content-Security-Policy"] = _PAGE_POLICY
+        return response
 
-        return handle
+    def _admitted(self, request: web.BaseRequest) -> Route:
+        route = self._routes.get(request.path)
+        self._access.admit(request, route.needs if route else Needs.LOCALITY)
+        if route is None:
+            raise Refusal(404, "no such path; /openapi.json lists them")
+        if request.method.replace("HEAD", "GET") != route.method:
+            raise Refusal(405, f"{route.path} takes {route.method}")
+        if (request.content_length or 0) > limits.MESSAGE_BYTES:
+            raise too_large()
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        return route
 
-    def _refuse(self, request: web.Request, refusal: Refusal) -> web.Response:
+    def _refuse(self, request: web.BaseRequest, refusal: Refusal) -> web.Response:
         if request.path != "/readyz":
             self._metrics.failure("request")
         reason = str(refusal).encode(errors="backslashreplace").decode()
@@ -82,36 +83,30 @@ class Web:
             # Only for the page should a browser ask by itself.
             scheme = "Basic" if request.path == "/" else "Bearer"
             response.headers["WWW-Authenticate"] = f'{scheme} realm="flagger"'
+        if refusal.status == 405:
+            response.headers["Allow"] = self._routes[request.path].method
         if not request.content.at_eof():
             response.force_close()
         return response
 
-    async def _health(self, _request: web.Request, _body: bytes) -> web.Response:
+    async def _health(self, _request: web.BaseRequest, _body: bytes) -> web.Response:
         """The process answers."""
         return web.Response(text="ok\n")
 
-    async def _readiness(self, _request: web.Request, _body: bytes) -> web.Response:
+    async def _readiness(self, _request: web.BaseRequest, _body: bytes) -> web.Response:
         """A model is loaded and messages can be delivered; 503 otherwise."""
         if reason := self._daemon.unready():
             raise Refusal(503, reason)
         return web.Response(text="ready\n")
 
-    async def _scrape(self, _request: web.Request, _body: bytes) -> web.Response:
+    async def _scrape(self, _request: web.BaseRequest, _body: bytes) -> web.Response:
         """Metrics, in Prometheus's text format."""
         body = await asyncio.to_thread(self._metrics.render)
         kind = prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
         return web.Response(body=body, headers={"Content-Type": kind})
 
-    async def _document(self, _request: web.Request, _body: bytes) -> web.Response:
+    async def _document(self, _request: web.BaseRequest, _body: bytes) -> web.Response:
         return json_response(openapi(self._api))
-
-    async def _unknown(self, request: web.Request, _body: bytes) -> web.Response:
-        for route in self._api:
-            if route.path == request.path:
-                response = json_response(Problem(f"{route.path} takes {route.method}"), 405)
-                response.headers["Allow"] = route.method
-                return response
-        raise Refusal(404, "no such path; /openapi.json lists them")
 
 
 def _as_refusal(error: Exception) -> Refusal:
