@@ -1,7 +1,6 @@
 """The daemon on stdin, which cannot redeliver: what was read is held until it is in a queue."""
 
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +44,7 @@ class StdinLoop:
         service.announce("stdin")
         if not service.dry_run:
             self._deliver({})  # publishes what a crash left behind
-        for (verdicts, records), cursor, started in judge_stream(
+        for (verdicts, records), cursor in judge_stream(
             self._source, service.judge, self._sort, lambda: service.signals.stop, self._wait
         ):
             if service.dry_run:
@@ -54,7 +53,7 @@ class StdinLoop:
                 continue
             self._deliver(records)
             log_batch("stdin", verdicts)
-            service.meter.judged("stdin", verdicts, started)
+            service.meter.judged("stdin", verdicts)
             if cursor and self._cursor_file and not self._failure:
                 disk.replace_file(self._cursor_file, cursor.encode(errors="replace"))
         service.notifier.stopping()
@@ -64,10 +63,9 @@ class StdinLoop:
                 "any records that were held went to stdout"
             )
 
-    def _sort(self, judged: Judged) -> tuple[Sorted, str | None, float]:
-        started = time.perf_counter()
+    def _sort(self, judged: Judged) -> tuple[Sorted, str | None]:
         cursor = _last_cursor(judged) if self._cursor_file else None
-        return sort_records(judged, self._service.queues), cursor, started
+        return sort_records(judged, self._service.queues), cursor
 
     def _wait(self) -> None:
         self._service.judge()

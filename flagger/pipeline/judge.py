@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import time
 from collections.abc import Callable, Sequence
 
 from flagger.config import LineFormat, Settings
@@ -54,6 +55,7 @@ class Judge:
         if isinstance(chunk, LongLine):
             too_long = limits.past_limit(limits.LINE_BYTES, "bytes in a line")
             return JudgedLongLine(self.messages([too_long]), chunk)
+        started = time.perf_counter()
         format, fields = format or self.settings.format, self.settings.text_fields
         if format == "jsonl":
             records = read_json(chunk, lambda record: record_text(record, fields))
@@ -68,6 +70,7 @@ class Judge:
             return Message(records.texts.item(row))
 
         verdicts = self._batch(Batch.of_texts(records.texts), records.errors, message)
+        verdicts.started = started
         if format in ("log", "journal"):
             # An alert about our own alert would go round for ever.
             for row in verdicts.rows(set(self.verdicts) - {CLEAN, FAILED}).tolist():

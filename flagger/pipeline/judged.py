@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -41,7 +42,9 @@ class Verdicts:
     notes: dict[int, tuple[str, object]]
     """Why the model did not decide: an `error`, a `rule` or a `correction`."""
     muted: list[int] = field(default_factory=list)
-    """Repeats, which are not written."""
+    """Rows that are not written, such as repeats."""
+    started: float = field(default_factory=time.perf_counter)
+    """When work on the batch began."""
 
     def overrule(self, row: int, verdict: str, note: tuple[str, object]) -> None:
         self.codes[row], self.notes[row] = self.names.index(verdict), note

@@ -6,8 +6,8 @@ from flagger.pipeline.judged import Verdicts
 class Meter:
     """This one keeps nothing, which suits a daemon that serves no metrics."""
 
-    def judged(self, entrance: str, verdicts: Verdicts, started: float) -> None:
-        """A batch is done that began at `started`, by `time.perf_counter`."""
+    def judged(self, entrance: str, verdicts: Verdicts) -> None:
+        """A batch is done."""
 
     def failure(self, kind: str) -> None:
         pass

@@ -83,6 +83,7 @@ class Router:
         read = self._read if deaths is None else partial(self._read_alone, deaths)
         started = time.perf_counter()
         verdicts = self._judge.messages([read(name) for name in names])
+        verdicts.started = started
         by_verdict = defaultdict(list)
         for row, name in enumerate(names):
             by_verdict[verdicts.name(row)].append(name)
@@ -97,7 +98,7 @@ class Router:
         self._claims.sync()
         self._log_files(names, verdicts, delivered)
         verdicts.muted = [row for row, name in enumerate(names) if name not in delivered]
-        self._meter.judged("inbox", verdicts, started)
+        self._meter.judged("inbox", verdicts)
         return errors
 
     def _read(self, name: str) -> Message | Unreadable:
@@ -139,13 +140,12 @@ class Router:
     def _route_batch(self, name: str, deaths: Deaths | None) -> None:
         def batches() -> Iterator[dict[str, Pieces]]:
             for number, chunk in enumerate(frame(read_blocks(file))):
-                started = time.perf_counter()
                 for judged in self._judge_chunk(chunk, f"{name}/{number}", deaths):
                     self._pulse()
                     verdicts, records = sort_records(judged, self._queues)
                     yield records
                     log_batch(name, verdicts)
-                    self._meter.judged("inbox", verdicts, started)
+                    self._meter.judged("inbox", verdicts)
 
         try:
             file = self._claims.read(name)

@@ -92,7 +92,8 @@ class Desk:
         judge = self.daemon.current()
         verdicts = judge.messages(list(itertools.chain.from_iterable(requests)))
         outcomes = verdicts.outcomes()
-        self.daemon.meter.judged(entrance, verdicts, started)
+        verdicts.started = started
+        self.daemon.meter.judged(entrance, verdicts)
         names = {outcome.verdict for outcome in outcomes}
         level = log.info if names - {CLEAN, UNSURE} else log.debug
         level("answered", id=entrance, verdicts=verdicts.counts(), model=verdicts.model_id)

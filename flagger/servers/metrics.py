@@ -41,11 +41,12 @@ class Metrics(Meter, Collector):
         # The library's histogram takes one value at a time, and a batch may hold 10,000.
         self._scores, self._score_sum = np.zeros(len(_SCORES), np.int64), 0.0
         self._lock = threading.Lock()
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=registry)
         registry.register(self)
 
-    def judged(self, entrance: str, verdicts: Verdicts, started: float) -> None:
-        self._latency.labels(entrance).observe(time.perf_counter() - started)
+    def judged(self, entrance: str, verdicts: Verdicts) -> None:
+        self._latency.labels(entrance).observe(time.perf_counter() - verdicts.started)
         for verdict, count in verdicts.counts().items():
             self._messages.labels(entrance, verdict).inc(count)
         scores = verdicts.scores[verdicts.scores >= 0]
