@@ -43,6 +43,14 @@ http: null
 # The names under which a proxy reaches a loopback `http` address, such as [review.example.org].
 http_hosts: []
 
+# A Redis or Valkey URL, such as redis://localhost or rediss://broker:6380 for TLS. With it, `run` is a
+# worker on the broker's streams, and watches no inbox.
+redis: null
+# Each names a set of streams: flagger means {flagger}:in, {flagger}:spam and so on.
+redis_prefixes: [flagger]
+# A file that holds the broker's password, unless $FLAGGER_REDIS_PASSWORD does.
+redis_password_file: null
+
 # debug, info, warning or error.
 log_level: info
 

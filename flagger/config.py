@@ -81,6 +81,9 @@ class Settings(Section, frozen=True):
     allow_tell: Switch = False
     http: Address | None = None
     http_hosts: tuple[Name, ...] = ()
+    redis: Annotated[Text, Meta(description="a URL")] | None = None
+    redis_prefixes: tuple[Name, ...] = ("flagger",)
+    redis_password_file: Place | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     # Only the settings that are given, since the recipe supplies the rest.
     features: Annotated[dict[str, Any], Features] = {}

@@ -11,6 +11,7 @@ _EXTRA_OF_MODULE = {
     "simplemma": "lemmas",
     "aiohttp": "http",
     "prometheus_client": "http",
+    "redis": "redis",
 }
 
 

@@ -75,6 +75,23 @@ os.rename, os.unlink, os.rmdir = map(dying, (os.rename, os.unlink, os.rmdir))
 """
 
 
+POISON = """
+import signal
+from flagger.model.model import Model
+judge = Model.judge
+def deadly(self, batch, *rest):
+    if b"poison" in batch.texts.data.tobytes():
+        signal.raise_signal(signal.SIGSEGV)
+    return judge(self, batch, *rest)
+Model.judge = deadly
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def records(output):
     return [json.loads(line) for line in output.splitlines()]
 

@@ -4,7 +4,6 @@ import contextlib
 import imaplib
 import os
 import shutil
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import CLEAN_TEXT, ROOT, SPAM_TEXT, flagger, mail, records, wait_until
+from support import CLEAN_TEXT, ROOT, SPAM_TEXT, flagger, free_port, mail, records, wait_until
 
 SERVICE, MAIL_USER = 4240, 4244
 PLUGIN = Path("/usr/lib/dovecot/modules/sieve/lib90_sieve_imapsieve_plugin.so")
@@ -124,8 +123,7 @@ class Server:
 
 @pytest.fixture
 def server(model):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         site = Path(folder)
         install(site, port)

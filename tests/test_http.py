@@ -61,6 +61,8 @@ def test_a_bad_request_names_its_fault(server):
         (b"", 400, "empty"),
         ({"txet": "a"}, 422, "no text field"),
         (b"[" * 100_000, 400, "nested"),
+        ({"text": "a", "more": [[]] * 1_000_000}, 413, "brackets"),
+        (b'["\xff"]', 400, "UTF-8"),
         ([""] * 100_001, 413, "100,000"),
     ]:
         found, answer = server.http("/v1/check", body)
@@ -71,6 +73,7 @@ def test_a_bad_request_names_its_fault(server):
     with socket.create_connection(server.address("http"), timeout=10) as line:
         line.sendall(head + b"Content-Length: 99999999999\r\n\r\n")
         assert b" 413 " in line.recv(99)
+    assert b'"verdict"' in server.exchange("http", head + b"Content-Length: 2\r\n\r\nhi")
     assert b" 400 " in server.exchange("http", b"nonsense\r\n\r\n", close=False)
     assert server.events("cannot") == []
 

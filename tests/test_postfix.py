@@ -6,13 +6,12 @@ import os
 import re
 import shutil
 import smtplib
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from support import CLEAN_TEXT, ROOT, SPAM_TEXT, mail, wait_until
+from support import CLEAN_TEXT, ROOT, SPAM_TEXT, free_port, mail, wait_until
 
 MAIL_USER = 4244
 MASTER = Path("/usr/lib/postfix/sbin/master")
@@ -76,11 +75,6 @@ exec {MASTER} -d
 def recipe(heading):
     page = (ROOT / "docs/mail-servers.md").read_text()
     return re.search(rf"^## {heading}\n.*?```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)[1]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def install(site, smtp_port, spamd_port):

@@ -15,6 +15,7 @@ import pytest
 from support import (
     CLEAN_TEXT,
     DIE_AT_STEP,
+    POISON,
     SPAM_TEXT,
     deliver,
     flagger,
@@ -173,17 +174,6 @@ def test_work_waits_for_a_bad_queue_disk_and_resumes(
     wait_until(lambda: ledger.received(queues) == ledger.sent)
     assert running.stop() == 0
     ledger.check(queues)
-
-
-POISON = """
-from flagger.model.model import Model
-judge = Model.judge
-def deadly(self, batch, *rest):
-    if b"poison" in batch.texts.data.tobytes():
-        os.kill(os.getpid(), 11)
-    return judge(self, batch, *rest)
-Model.judge = deadly
-"""
 
 
 @pytest.mark.parametrize("name", ["5.eml", "5.jsonl"])

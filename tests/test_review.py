@@ -73,6 +73,16 @@ def test_a_decision_moves_and_teaches_and_undo_takes_both_back(server, unsure):
     assert server.http("/v1/check", mail(SPAM_TEXT))[1]["correction"]
 
 
+def test_a_decision_does_not_apply_to_a_later_file_of_the_same_name(server, unsure):
+    (unsure / "a").write_text(CLEAN_TEXT)
+    (card,) = listed(server)
+    (unsure / "a").write_text("")
+    assert decide(server, card["id"], "clean")[0] == 404
+    assert decide(server, "a", "sapm")[0] == 422
+    assert decide(server, "a", "clean")[0] == 200
+    assert (queued(), Path("state/examples.db").exists()) == ([Path("queues/clean/new/a")], False)
+
+
 def test_one_record_leaves_a_batch_and_the_others_stay(server, unsure):
     lines = [line(number, f"{CLEAN_TEXT} {'z' * number}") for number in range(60)]
     (unsure / "batch.jsonl").write_text("".join(lines))
@@ -111,7 +121,7 @@ def test_search_finds_an_id_or_text_among_100000(server, unsure):
         (unsure / f"{batch}.eml").write_bytes(mail(f"대출 Needle{batch}x"))
     assert server.http("/v1/queues", token=True)[1]["queues"] == {"unsure": 100_000, "spam": 0}
     for search in "7.eml", "대출  NEEDLE7x":
-        assert [card["id"] for card in listed(server, search=search)] == ["7.eml"]
+        assert [card["id"][:6] for card in listed(server, search=search)] == ["7.eml#"]
     assert len(list(listed(server, search="m42-512."))) == 1
 
 

@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
 from flagger.cli import options
+from flagger.cli.publishing import sharing_corrections
 from flagger.config import Config, load_config
 from flagger.message import Message
 
@@ -18,36 +20,40 @@ _texts = click.option("--text", "texts", multiple=True, help="The message itself
 @click.argument("label")
 @_paths
 @_texts
+@options.broker
 @options.common
 def command(
     label: str,
     paths: tuple[str, ...],
     texts: tuple[str, ...],
     config: Path | None,
-    model: Path | None,
+    **flags: Any,
 ) -> None:
     """Correct a verdict: at once, and for the next retrain. A PATH of - is a mail on stdin."""
     from flagger.feedback import store
     from flagger.formats.labels import label_to_teach
 
     name = label_to_teach(label)
-    loaded = load_config(config, model=model)
-    counts = store.learn(loaded.examples, name, _messages(loaded, paths, texts))
-    click.echo(f"Learned as {name}: " + ", ".join(f"{n} {what}" for what, n in counts.items()))
+    loaded = load_config(config, **flags)
+    with sharing_corrections(loaded):
+        counts = store.learn(loaded.examples, name, _messages(loaded, paths, texts))
+        click.echo(f"Learned as {name}: " + ", ".join(f"{n} {what}" for what, n in counts.items()))
 
 
 @click.command("forget")
 @_paths
 @_texts
+@options.broker
 @options.common
 def forget(
-    paths: tuple[str, ...], texts: tuple[str, ...], config: Path | None, model: Path | None
+    paths: tuple[str, ...], texts: tuple[str, ...], config: Path | None, **flags: Any
 ) -> None:
     """Erase a learned message. Its influence on the model ends at the next retrain."""
     from flagger.feedback import store
 
-    loaded = load_config(config, model=model)
-    click.echo(f"Forgot {store.forget(loaded.examples, _messages(loaded, paths, texts))}.")
+    loaded = load_config(config, **flags)
+    with sharing_corrections(loaded):
+        click.echo(f"Forgot {store.forget(loaded.examples, _messages(loaded, paths, texts))}.")
 
 
 def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) -> Iterator[Message]:

@@ -71,3 +71,19 @@ def labelled_data(command: Command) -> Command:
         help="Read a label value as NAME, such as 1=spam. Repeatable.",
     )
     return text_fields(column(renames(encoding(command))))
+
+
+def broker(command: Command) -> Command:
+    url = click.option("--redis", metavar="URL", help="The Redis or Valkey broker.")
+    prefixes = click.option(
+        *("--redis-prefix", "redis_prefixes"),
+        multiple=True,
+        metavar="NAME",
+        help="Use the streams {NAME}:in and so on. Repeatable. Default: flagger.",
+    )
+    return url(prefixes(command))
+
+
+publish = click.option(
+    "--publish", is_flag=True, help="Then hand the model to the broker's workers."
+)

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from flagger.cli import options
+from flagger.cli.publishing import publishing
 from flagger.config import load_config
 from flagger.recipes import RECIPES
 
@@ -12,16 +13,20 @@ from flagger.recipes import RECIPES
 @click.argument("specs", nargs=-1, metavar="[SOURCE]...")
 @click.option("--recipe", metavar="NAME", help=f"One of {', '.join(RECIPES)}.")
 @click.option("--force", is_flag=True, help="Replace the live model even with a worse one.")
+@options.publish
+@options.broker
 @options.labelled_data
 @options.common
 def command(
     specs: tuple[str, ...],
     recipe: str | None,
     force: bool,
-    text_fields: tuple[str, ...],
+    publish: bool,
+    label_column: str | None,
+    encoding: str | None,
+    renames: dict[str, str],
     config: Path | None,
-    model: Path | None,
-    **reading: Any,
+    **flags: Any,
 ) -> None:
     """Rebuild the model.
 
@@ -29,10 +34,12 @@ def command(
     per label, or LABEL=PATH for a folder, Maildir, mbox or file of lines. With none, the live
     model's sources and the config's are read again.
     """
-    loaded = load_config(config, model=model, text_fields=text_fields)
+    loaded = load_config(config, **flags)
 
     from flagger.cli.summaries import Console
     from flagger.training.corpus import parse_sources
     from flagger.training.retrain import retrain
 
-    retrain(loaded, parse_sources(loaded, specs, **reading), not specs, recipe, force, Console())
+    sources = parse_sources(loaded, specs, label_column, encoding, renames)
+    with publishing(loaded, publish):
+        retrain(loaded, sources, not specs, recipe, force, Console())

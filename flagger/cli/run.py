@@ -43,6 +43,7 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     metavar="FILE",
     help="Store the journal's cursor here after each delivery.",
 )
+@options.broker
 @options.suppress_repeats
 @options.text_fields
 @options.common
@@ -55,9 +56,11 @@ def command(
     config: Path | None,
     **flags: Any,
 ) -> None:
-    """Route each message from an inbox or stdin to its queue, and answer clients."""
-    if stdin + no_inbox + bool(flags["inbox"]) > 1:
-        raise click.UsageError("give one of --inbox, --stdin and --no-inbox")
+    """Route each message from an inbox, stdin or a broker to its queue, and answer clients."""
+    if stdin + no_inbox + bool(flags["inbox"]) + bool(flags["redis"]) > 1:
+        raise click.UsageError("give one of --inbox, --stdin, --redis and --no-inbox")
+    if dry_run and flags["redis"]:
+        raise click.UsageError("--dry-run goes with an inbox or --stdin")
     if not stdin and (cursor_file or flags["suppress_repeats"]):
         raise click.UsageError("--cursor-file and --suppress-repeats go with --stdin")
     if (once or dry_run) and (no_inbox or flags["spamd"] or flags["http"]):
@@ -68,4 +71,4 @@ def command(
     from flagger.daemon.service import Service
 
     service = Service(partial(load_config, config, **flags), signals, dry_run)
-    run(service, Wishes(stdin, no_inbox, once, cursor_file))
+    run(service, Wishes(stdin, bool(flags["inbox"]), no_inbox, once, cursor_file))

@@ -1,21 +1,24 @@
 import json
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 
 from flagger.cli import options
 from flagger.cli.terminal import harmless
-from flagger.config import load_config
+from flagger.config import Config, load_config
+from flagger.message import FIXED_VERDICTS
 
 
 @click.command("status")
 @click.option("--inbox", type=options.PATH, metavar="DIR", help="The inbox to look at.")
 @click.option("--queues", type=options.PATH, metavar="DIR", help="The queues to look at.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.broker
 @options.common
-def command(as_json: bool, config: Path | None, **flags: Path | None) -> None:
-    """Show the live model, and the depth and oldest age of the inbox and each queue."""
+def command(as_json: bool, config: Path | None, **flags: Any) -> None:
+    """Show the live model, and the depth and oldest age of the inbox, each queue and the broker."""
     from flagger.model.facts import STARTER, live_path, read_facts
     from flagger.transport.backlog import backlog
     from flagger.transport.inbox import watched_folder
@@ -27,11 +30,13 @@ def command(as_json: bool, config: Path | None, **flags: Path | None) -> None:
     cuts = facts.thresholds.overridden(loaded.settings.thresholds)
     inbox = backlog(watched_folder(loaded.inbox))
     queues = {queue.path.name: backlog(queue.new) for queue in Queues(loaded.queues).existing()}
+    streams = _streams(loaded, FIXED_VERDICTS + facts.labels) if loaded.settings.redis else {}
     if as_json:
         model = {"id": facts.id, "path": str(path), "recipe": facts.recipe}
         model |= {"examples": facts.examples, "upper": cuts.upper, "lower": cuts.lower}  # type: ignore[dict-item]
         depths = {name: waiting._asdict() for name, waiting in queues.items()}
-        click.echo(json.dumps({"model": model, "inbox": inbox._asdict(), "queues": depths}))
+        found = {"model": model, "inbox": inbox._asdict(), "queues": depths}
+        click.echo(json.dumps(found | ({"redis": streams} if streams else {})))
         return
     age = _duration(time.time() - path.stat().st_mtime)
     lines = [
@@ -46,7 +51,29 @@ def command(as_json: bool, config: Path | None, **flags: Path | None) -> None:
     ]
     for name, (depth, oldest) in [("inbox", inbox), *queues.items()]:
         lines.append(f"{name:10} {depth:9}  {'-' if oldest is None else _duration(oldest)}")
+    for prefix, each in streams.items():
+        lines += [
+            "",
+            f"{prefix}:in  lag {each['lag']:,}, pending {each['pending']:,}",
+            "outputs    " + ", ".join(f"{n:,} {name}" for name, n in each["outputs"].items()),
+            f"published  {each['published'] or 'no model'}",
+            *(f"worker     {name}, model {id}" for name, id in each["workers"].items()),
+        ]
     click.echo("\n".join(map(harmless, lines)))
+
+
+def _streams(config: Config, verdicts: tuple[str, ...]) -> dict[str, Any]:
+    from flagger.transport.broker.connection import shards
+    from flagger.transport.broker.publication import published
+    from flagger.transport.broker.streams import progress
+
+    found = {}
+    for shard in shards(config):
+        offered = published(shard)
+        found[shard.prefix] = progress(shard, verdicts)._asdict() | {
+            "published": offered and offered.id
+        }
+    return found
 
 
 def _duration(seconds: float) -> str:

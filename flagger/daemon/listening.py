@@ -27,7 +27,7 @@ def listening(service: Service) -> Iterator[None]:
 
         def add(name: str, address: str, server: Callable[[socket.socket], Server]) -> None:
             listener = stack.enter_context(addresses.bound(address, config.path))
-            service.addresses[name] = addresses.name_of(listener)
+            service.details[name] = addresses.name_of(listener)
             servers.append((listener, server(listener)))
 
         if config.settings.spamd:

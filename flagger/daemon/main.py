@@ -7,13 +7,13 @@ from typing import NamedTuple
 from flagger.config import Settings
 from flagger.daemon.service import Service
 from flagger.errors import ConfigError
-from flagger.transport import moves
 
 
 class Wishes(NamedTuple):
     """What only the command line can say."""
 
     stdin: bool
+    inbox: bool
     no_inbox: bool
     once: bool
     cursor_file: Path | None
@@ -40,6 +40,10 @@ def run(service: Service, wishes: Wishes) -> None:
             from flagger.daemon.dry_run import watch_inbox
 
             watch_inbox(service, wishes.once)
+        elif settings.redis and not (wishes.inbox or wishes.no_inbox):
+            from flagger.daemon.worker import work
+
+            work(service, wishes.once)
         elif wishes.no_inbox or (listens and not has_inbox):
             _only_listen(service)
         else:
@@ -49,7 +53,7 @@ def run(service: Service, wishes: Wishes) -> None:
 
 
 def _only_listen(service: Service) -> None:
-    moves.recover(service.queues)
+    service.prepare_queues(create=False)
     service.announce(None)
     while not service.signals.stop:
         service.judge()

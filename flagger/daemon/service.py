@@ -10,6 +10,7 @@ from flagger.daemon import logs
 from flagger.daemon.signals import Signals
 from flagger.daemon.systemd import Notifier
 from flagger.errors import FlaggerError, ModelError, describe
+from flagger.model.model import Model
 from flagger.pipeline.judge import Judge
 from flagger.pipeline.live import LiveJudge
 from flagger.pipeline.meter import Meter
@@ -31,10 +32,11 @@ class Service:
         self.notifier = Notifier()
         self._read_config = read_config
         self.meter = Meter()
-        self.addresses: dict[str, str] = {}
-        """Where it listens, by protocol."""
-        self.trouble: str | None = None
-        """Why messages cannot be delivered just now."""
+        self.details: dict[str, str] = {}
+        """For the line that says it is ready."""
+        self._troubled: set[str] = set()
+        """The parts that cannot deliver just now."""
+        self._published: tuple[Model, float] | None = None
         self._configure()
 
     def judge(self) -> Judge:
@@ -55,46 +57,64 @@ class Service:
         """For any thread."""
         return self._live.current()
 
+    def is_behind(self) -> bool:
+        return self._live.is_behind()
+
     def unready(self) -> str | None:
-        return "stopping" if self.signals.stop else self.trouble and "cannot deliver; see the log"
+        if self.signals.stop:
+            return "stopping"
+        return "cannot deliver; see the log" if self._troubled else None
+
+    def model_age(self) -> float | None:
+        return self._live.model_age()
+
+    def use_published(self, model: Model, written: float) -> None:
+        self._published = model, written
+        self._live.pin(model, written)
 
     def announce(self, source: str | None) -> None:
         model, queues = self.current().model.facts.id, str(self.queues.root)
-        log.info("ready", source=source, queues=queues, model=model, **self.addresses)
+        log.info("ready", source=source, queues=queues, model=model, **self.details)
         self.notifier.ready()
 
     def wait(self, seconds: float = IDLE_SECONDS, *descriptors: int) -> None:
         self.notifier.pulse()
         self.signals.wait(min(seconds, IDLE_SECONDS, self.notifier.ping_interval), *descriptors)
 
-    def pause_for(self, error: Exception) -> None:
-        """Wait before trying again. One line is logged, however long the trouble lasts."""
+    def troubled(self, error: Exception, part: str = "") -> None:
+        """One line is logged, however long the trouble lasts."""
         self.meter.failure("delivery")
-        if self.trouble is None:
-            self.trouble = describe(error)
-            log.error("cannot deliver; will keep trying", error=self.trouble)
+        if not self._troubled:
+            log.error("cannot deliver; will keep trying", error=describe(error))
+        self._troubled.add(part)
+
+    def pause_for(self, error: Exception) -> None:
+        self.troubled(error)
         self.wait()
 
-    def resumed(self) -> None:
-        if self.trouble is not None:
-            self.trouble = None
-            log.info("delivering again")
+    def resumed(self, part: str = "") -> None:
+        if part in self._troubled:
+            self._troubled.remove(part)
+            if not self._troubled:
+                log.info("delivering again")
 
     def _configure(self) -> None:
         config = self._read_config()
-        live = LiveJudge(config, self._report_model)
+        live = LiveJudge(config, self.report_model)
+        if self._published:
+            live.pin(*self._published)
         queues = Queues(config.queues, config.settings.discard)
         logs.configure(config.settings.log_level)
         self.config, self._live, self.queues = config, live, queues
         self._next_sweep = 0.0
 
-    def prepare_queues(self) -> None:
+    def prepare_queues(self, create: bool = True) -> None:
         try:
-            self.queues.create(self.current().verdicts)
+            if create:
+                self.queues.create(self.current().verdicts)
             moves.recover(self.queues)
         except OSError as error:
-            self.trouble = describe(error)
-            log.error("cannot create the queues", error=self.trouble)
+            self.troubled(error)
 
     def _sweep(self) -> None:
         kept = {name: seconds_in(text) for name, text in self.config.settings.retention.items()}
@@ -117,7 +137,7 @@ class Service:
             log.info("reloaded", model=self._live.current().model.facts.id)
         self.notifier.ready()
 
-    def _report_model(self, news: Judge | FlaggerError) -> None:
+    def report_model(self, news: Judge | FlaggerError) -> None:
         if isinstance(news, Judge):
             log.info("new model", model=news.model.facts.id)
         elif isinstance(news, ModelError):

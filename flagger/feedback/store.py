@@ -44,8 +44,8 @@ def learn(path: Path, label: str, messages: Iterable[Message]) -> dict[str, int]
     """How many were new, moved from another label, and already known."""
     counts = {"new": 0, "moved": 0, "already known": 0}
     examples = [Example(key_of(m), label, m.text, m.fields) for m in messages]
-    _create(path)
-    with _transaction(path) as database:
+    create(path)
+    with transaction(path) as database:
         for example in examples:
             old = _label(database, example.key)
             counts["new" if old is None else "already known" if old == label else "moved"] += 1
@@ -58,14 +58,14 @@ def forget(path: Path, messages: Iterable[Message]) -> int:
     keys = [(key_of(message),) for message in messages]
     if not path.exists():
         return 0
-    with _transaction(path) as database:
+    with transaction(path) as database:
         return database.executemany("DELETE FROM examples WHERE key = ?", keys).rowcount
 
 
 def label_of(path: Path, message: Message) -> str | None:
     if not path.exists():
         return None
-    with _transaction(path, "DEFERRED") as database:
+    with transaction(path, "DEFERRED") as database:
         return _label(database, key_of(message))
 
 
@@ -79,18 +79,18 @@ def read_examples(path: Path) -> list[Example]:
     if not path.exists() or not path.stat().st_size:
         return []
     # Writable if it can be, which lets SQLite undo what a killed `learn` left half done.
-    with _transaction(path, "DEFERRED") as database:
+    with transaction(path, "DEFERRED") as database:
         return list(map(Example._make, database.execute("SELECT * FROM examples ORDER BY key")))
 
 
-def _create(path: Path) -> None:
+def create(path: Path) -> None:
     disk.make_folder(path.parent)
     with contextlib.suppress(FileExistsError), open(path, "xb", opener=disk.private_opener) as file:
         disk.share_with_folder(file.fileno(), path.parent, disk.FILE_MODE)
 
 
 @contextlib.contextmanager
-def _transaction(path: Path, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+def transaction(path: Path, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
     try:
         address = f"{path.absolute().as_uri()}?mode=rw"
         connection = sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)

@@ -30,6 +30,8 @@ def parse_json(line: bytes) -> Any:
     except json.JSONDecodeError as error:
         cause = f"{error.msg} at column {error.colno}" if line.strip() else "the line is blank"
         raise Unreadable(f"not JSON: {cause}") from None
+    except UnicodeError:
+        raise Unreadable("not JSON: not UTF-8") from None
     except RecursionError:
         raise limits.past_limit(limits.JSON_DEPTH, "nested JSON levels") from None
     if len(line) > limits.JSON_DEPTH and line.count(b"[") + line.count(b"{") > limits.JSON_DEPTH:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from flagger.charsets import decode_saved, is_utf8
 from flagger.errors import Unreadable
+from flagger.formats import limits
 from flagger.formats.json_text import parse_json
 from flagger.formats.spans import Spans, pack, split_lines
 
@@ -28,20 +29,38 @@ class Records:
     """The lines that were not UTF-8."""
 
 
-def read_plain(chunk: bytes) -> Records:
+def read_lines(chunk: bytes) -> Records:
     lines = split_lines(chunk)
-    records = Records(lines, _trimmed(lines), np.zeros(len(lines.ends), np.bool_), lines)
+    return _read(chunk, lines, _trimmed(lines))
+
+
+def read_items(items: list[bytes], are_json: bool) -> Records:
+    """Texts that need no framing, and so may hold line breaks."""
+    chunk, lengths = b"\n".join([*items, b""]), np.fromiter(map(len, items), np.int64, len(items))
+    ends = np.cumsum(lengths + 1) - 1
+    spans = Spans(np.frombuffer(chunk, np.uint8), ends - lengths, ends)
+    records = _read(chunk, spans, _trimmed(spans) if are_json else spans)
+    too_long = np.flatnonzero(lengths > limits.TEXT_BYTES)
+    for row in too_long.tolist():
+        records.errors[row] = str(limits.past_limit(limits.TEXT_BYTES, "bytes of text"))
+    data, starts, ends = records.texts
+    records.texts = Spans(data, starts, np.where(lengths > limits.TEXT_BYTES, starts, ends))
+    return records
+
+
+def _read(chunk: bytes, lines: Spans, messages: Spans) -> Records:
+    records = Records(lines, messages, np.zeros(len(lines.ends), np.bool_), messages)
     if not is_utf8(chunk):
         _transcode(records)
     records.texts = records.messages
     return records
 
 
-def read_json(chunk: bytes, text_of: Callable[[Any], bytes]) -> Records:
-    records = read_plain(chunk)
+def read_json(records: Records, text_of: Callable[[Any], bytes]) -> None:
+    """Take each text for a JSON record, and put the text within in its place."""
     records.is_json[:] = True
-    buffer = records.messages.data.tobytes()
-    bounds = zip(records.messages.starts.tolist(), records.messages.ends.tolist(), strict=True)
+    buffer = records.texts.data.tobytes()
+    bounds = zip(records.texts.starts.tolist(), records.texts.ends.tolist(), strict=True)
     texts = []
     for row, (start, end) in enumerate(bounds):
         record = _NOT_JSON
@@ -53,7 +72,6 @@ def read_json(chunk: bytes, text_of: Callable[[Any], bytes]) -> Records:
             records.errors.setdefault(row, str(error))
             texts.append(b"")
     records.texts = pack(texts)
-    return records
 
 
 _NOT_JSON = object()

@@ -13,7 +13,7 @@ from flagger.formats.batch import Batch
 from flagger.formats.journal import is_our_line, journal_text
 from flagger.formats.json_text import parse_json, record_text
 from flagger.formats.lines import Chunk, LongLine
-from flagger.formats.records import Records, read_json, read_plain
+from flagger.formats.records import Records, read_items, read_json, read_lines
 from flagger.formats.spans import Spans
 from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, Message, Origin
 from flagger.model.model import Model
@@ -55,12 +55,22 @@ class Judge:
         if isinstance(chunk, LongLine):
             too_long = limits.past_limit(limits.LINE_BYTES, "bytes in a line")
             return JudgedLongLine(self.messages([too_long]), chunk)
-        started = time.perf_counter()
-        format, fields = format or self.settings.format, self.settings.text_fields
+        return self._records(read_lines(chunk), format or self.settings.format)
+
+    def items(self, items: list[bytes], is_json: bool) -> JudgedLines:
+        """Judge texts or JSON records that came one by one."""
+        is_log = self.settings.format in ("log", "journal")
+        format: LineFormat = "log" if is_log else "lines"
+        if is_json:
+            format = "journal" if self.settings.format == "journal" else "jsonl"
+        return self._records(read_items(items, is_json), format)
+
+    def _records(self, records: Records, format: LineFormat) -> JudgedLines:
+        started, fields = time.perf_counter(), self.settings.text_fields
         if format == "jsonl":
-            records = read_json(chunk, lambda record: record_text(record, fields))
-        else:
-            records = read_json(chunk, journal_text) if format == "journal" else read_plain(chunk)
+            read_json(records, lambda record: record_text(record, fields))
+        elif format == "journal":
+            read_json(records, journal_text)
         needs_record = any(rule.field for rule in self.settings.rules)
 
         def message(row: int) -> Message:
@@ -80,7 +90,7 @@ class Judge:
 
     def refuse(self, line: bytes, reason: Unreadable) -> Judged:
         """A `failed` record for one line, without parsing it."""
-        return _judged(self.messages([reason]), read_plain(line))
+        return _judged(self.messages([reason]), read_lines(line))
 
     def _batch(
         self, batch: Batch, errors: dict[int, str], message: Callable[[int], Message]

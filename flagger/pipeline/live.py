@@ -13,6 +13,7 @@ from flagger.errors import FlaggerError
 from flagger.feedback.store import Example, read_examples
 from flagger.model.facts import live_path
 from flagger.model.file import load_model
+from flagger.model.model import Model
 from flagger.pipeline.judge import Judge
 
 # Python's own 700 has the collector walk each batch of messages several times over.
@@ -36,20 +37,40 @@ class LiveJudge:
         self._config = config
         self._report = report
         self._lock = threading.Lock()
-        self._model_file = _File(config.model, is_replaced_whole=True)
-        self._examples_file = _File(config.examples, is_replaced_whole=False)
+        self._model_file = WatchedFile(config.model, is_replaced_whole=True)
+        self._examples_file = WatchedFile(config.examples)
         self._examples = read_examples(config.examples)
         self._judge = load_judge(config, self._examples)
+        self._pinned_at: float | None = None
+
+    def pin(self, model: Model, written: float) -> None:
+        """Use this model from now on, whatever the model file holds."""
+        judge = Judge(model, self._config.settings)
+        judge.warm_up()
+        with self._lock:
+            self._judge, self._pinned_at = Judge(model, judge.settings, self._examples), written
+        self._report(self._judge)
+
+    def model_age(self) -> float | None:
+        """In seconds."""
+        with contextlib.suppress(OSError):
+            return time.time() - (self._pinned_at or live_path(self._config).stat().st_mtime)
+        return None
 
     def current(self) -> Judge:
         with self._lock:
             return self._follow()
 
+    def is_behind(self) -> bool:
+        """Whether `current` has something to load first."""
+        has_new_model = not self._pinned_at and self._model_file.may_have_changed()
+        return has_new_model or self._examples_file.may_have_changed() or self._lock.locked()
+
     def _follow(self) -> Judge:
         config, model = self._config, self._judge.model
         examples = self._examples
         try:
-            if self._model_file.changed():
+            if not self._pinned_at and self._model_file.changed():
                 model = load_model(config.model)
             if self._examples_file.changed():
                 examples = read_examples(config.examples)
@@ -63,15 +84,20 @@ class LiveJudge:
         return self._judge
 
 
-class _File:
-    def __init__(self, path: Path, is_replaced_whole: bool) -> None:
+class WatchedFile:
+    def __init__(self, path: Path, is_replaced_whole: bool = False) -> None:
         self._path = str(path)
         self._is_replaced_whole = is_replaced_whole
         self._signature = self._look()
 
     def changed(self) -> bool:
-        previous, self._signature = self._signature, self._look()
-        return previous != self._signature or bool(previous and previous[-1])
+        """Since the last call."""
+        if has_changed := self.may_have_changed():
+            self._signature = self._look()
+        return has_changed
+
+    def may_have_changed(self) -> bool:
+        return self._look() != self._signature or bool(self._signature and self._signature[-1])
 
     def _look(self) -> tuple[int, int, int, bool] | None:
         with contextlib.suppress(OSError):

@@ -28,7 +28,7 @@ from flagger.transport.queues import Queues
 
 log = structlog.get_logger()
 
-_BLAME = f"the process died {DEATHS_TO_BLAME} times while reading this message alone"
+BLAME = f"the process died {DEATHS_TO_BLAME} times while reading this message alone"
 
 
 class Sorted(NamedTuple):
@@ -113,7 +113,7 @@ class Router:
 
     def _read_alone(self, deaths: Deaths, name: str) -> Message | Unreadable:
         if deaths.count(name) >= DEATHS_TO_BLAME:
-            return Unreadable(_BLAME)
+            return Unreadable(BLAME)
         with deaths.watching(name):
             message = self._read(name)
             self._judge.messages([message])
@@ -162,7 +162,7 @@ class Router:
             for number in range(len(lines.ends)):
                 yield from self._judge_chunk(lines.item(number), f"{suspect}/{number}", deaths)
         elif died >= DEATHS_TO_BLAME and isinstance(chunk, bytes):
-            yield self._judge.refuse(chunk, Unreadable(_BLAME))
+            yield self._judge.refuse(chunk, Unreadable(BLAME))
         else:
             with deaths.watching(suspect) if deaths else contextlib.nullcontext():
                 judged = self._judge.chunk(chunk, "jsonl")

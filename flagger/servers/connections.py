@@ -18,6 +18,8 @@ log = structlog.get_logger()
 
 PATIENCE_SECONDS = 20
 _GRACE_SECONDS = 2
+# The turns of the loop between a request's arrival and the start of its handler.
+_TURNS_TO_START = 4
 _MOST_CONNECTIONS = 2000
 _ACCEPTED_AT_ONCE = 12
 # Bodies that are past the small size share the room, so that small ones are never turned away.
@@ -60,7 +62,8 @@ class Connections:
         self._last_headway: dict[Any, float] = {}
         """By transport, the stalest first."""
         self._held_bytes = 0
-        self._requests = 0
+        self._asking: dict[Any, bool] = {}
+        """The transports with a request under way, and whether they have sent all they will."""
         # The rest of the descriptors are for the inbox and the queues.
         self._most = min(_MOST_CONNECTIONS, _raise_descriptor_limit() * 2 // 3)
 
@@ -87,7 +90,11 @@ class Connections:
         return accepting
 
     def _is_answering(self) -> bool:
-        return bool(self._requests) or any(t.get_write_buffer_size() for t in self._last_headway)
+        just_now = time.monotonic() - _GRACE_SECONDS / 4
+        return bool(self._asking) or any(
+            last > just_now or transport.get_write_buffer_size()
+            for transport, last in self._last_headway.items()
+        )
 
     def opened(self, transport: Any) -> None:
         self._last_headway[transport] = time.monotonic()
@@ -96,6 +103,15 @@ class Connections:
 
     def closed(self, transport: Any) -> None:
         self._last_headway.pop(transport, None)
+
+    def half_closed(self, transport: Any, turns: int = _TURNS_TO_START) -> None:
+        """Close it, but only after answering any request that it has sent."""
+        if transport in self._asking:
+            self._asking[transport] = True
+        elif turns:
+            asyncio.get_running_loop().call_soon(self.half_closed, transport, turns - 1)
+        else:
+            transport.close()
 
     def headway(self, transport: Any) -> None:
         if self._last_headway.pop(transport, None):
@@ -124,7 +140,7 @@ class Connections:
             raise too_large()
         wanted = limits.MESSAGE_BYTES + 1 if length is None else length
         pieces, size = [], 0
-        self._requests += 1
+        self._asking[transport] = False
         self.headway(transport)
         try:
             try:
@@ -145,7 +161,8 @@ class Connections:
             yield whole
         finally:
             self._held_bytes -= size
-            self._requests -= 1
+            if self._asking.pop(transport, False):
+                asyncio.get_running_loop().call_soon(transport.close)
             self.headway(transport)
 
 
@@ -175,8 +192,10 @@ class _Watched(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._inner.data_received(data)
 
-    def eof_received(self) -> bool | None:
-        return self._inner.eof_received()
+    def eof_received(self) -> bool:
+        if not self._inner.eof_received():
+            self._connections.half_closed(self._transport)
+        return True
 
     def pause_writing(self) -> None:
         self._inner.pause_writing()

@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import structlog
@@ -36,6 +37,11 @@ class Daemon(Protocol):
     meter: Meter
 
     def current(self) -> Judge: ...
+
+    def is_behind(self) -> bool:
+        """Whether `current` would take a while."""
+
+    def model_age(self) -> float | None: ...
 
     def unready(self) -> str | None:
         """Why it should not be sent work just now."""
@@ -72,23 +78,19 @@ class Desk:
         return await answer
 
     def _gather(self, entrance: str, started: float, turns: int) -> None:
+        loop = asyncio.get_running_loop()
         if turns:
-            asyncio.get_running_loop().call_soon(self._gather, entrance, started, turns - 1)
-        else:
-            self._answer_waiting(entrance, started)
-
-    def _answer_waiting(self, entrance: str, started: float) -> None:
-        waiting = [pair for pair in self._waiting.pop(entrance) if not pair[1].cancelled()]
-        try:
-            answers = self._judge(entrance, [messages for messages, _ in waiting], started)
-        except Exception as error:
-            for _, future in waiting:
-                future.set_exception(error)
+            loop.call_soon(self._gather, entrance, started, turns - 1)
             return
-        for (_, future), answer in zip(waiting, answers, strict=True):
-            future.set_result(answer)
+        requests, futures = zip(*self._waiting.pop(entrance), strict=True)
+        work = partial(self._judge, entrance, requests, started)
+        if self.daemon.is_behind():
+            done = loop.run_in_executor(None, work)
+            done.add_done_callback(lambda _: _hand_out(done.result, futures))
+        else:
+            _hand_out(work, futures)
 
-    def _judge(self, entrance: str, requests: list[Messages], started: float) -> list[Answer]:
+    def _judge(self, entrance: str, requests: Sequence[Messages], started: float) -> list[Answer]:
         judge = self.daemon.current()
         verdicts = judge.messages(list(itertools.chain.from_iterable(requests)))
         outcomes = verdicts.outcomes()
@@ -99,3 +101,14 @@ class Desk:
         level("answered", id=entrance, verdicts=verdicts.counts(), model=verdicts.model_id)
         rest = iter(outcomes)
         return [Answer(judge, each, list(itertools.islice(rest, len(each)))) for each in requests]
+
+
+def _hand_out(work: Callable[[], list[Answer]], futures: Sequence[asyncio.Future[Answer]]) -> None:
+    try:
+        for future, answer in zip(futures, work(), strict=True):
+            if not future.done():
+                future.set_result(answer)
+    except Exception as error:
+        for future in futures:
+            if not future.done():
+                future.set_exception(error)

@@ -1,19 +1,22 @@
 """The daemon's figures, for Prometheus."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from flagger.model.facts import live_path
 from flagger.pipeline.judged import Verdicts
 from flagger.pipeline.meter import Meter
 from flagger.servers.desk import Daemon
 from flagger.transport.backlog import Backlog, backlog
+from flagger.transport.broker.connection import BrokerError, shards
+from flagger.transport.broker.streams import progress
 from flagger.transport.inbox import watched_folder
 
 _SCORES = np.array([0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, np.inf])
@@ -41,6 +44,7 @@ class Metrics(Meter, Collector):
         # The library's histogram takes one value at a time, and a batch may hold 10,000.
         self._scores, self._score_sum = np.zeros(len(_SCORES), np.int64), 0.0
         self._lock = threading.Lock()
+        self._shards = shards(daemon.config) if daemon.config.settings.redis else []
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=registry)
         registry.register(self)
@@ -67,25 +71,42 @@ class Metrics(Meter, Collector):
             buckets = list(zip(bounds, self._scores.cumsum().tolist(), strict=True))
             scores = HistogramMetricFamily("flagger_score", "Scores", buckets, self._score_sum)
         yield scores
-        facts, path = daemon.current().model.facts, live_path(daemon.config)
-        yield _gauge("model_info", "The model in use", "model", {facts.id: 1})
-        if path.exists():
-            age = time.time() - path.stat().st_mtime
-            yield GaugeMetricFamily("flagger_model_age_seconds", "Since its file was written", age)
+        model = daemon.current().model
+        yield _gauge("model_info", "The model in use", ["model"], {(model.facts.id,): 1})
+        if (age := daemon.model_age()) is not None:
+            yield GaugeMetricFamily("flagger_model_age_seconds", "Since it was written", age)
+        if self._shards:
+            yield from self._broker_gauges()
         queues = {queue.path.name: backlog(queue.new) for queue in daemon.queues.existing()}
         yield from _backlog_gauges("queue", queues)
         yield from _backlog_gauges("inbox", {"inbox": backlog(watched_folder(daemon.config.inbox))})
 
+    def _broker_gauges(self) -> Iterator[Metric]:
+        found, verdicts = {}, self._daemon.current().verdicts
+        for shard in self._shards:
+            with contextlib.suppress(BrokerError):
+                found[shard.prefix] = progress(shard, verdicts)
+        up = {(shard.prefix,): shard.prefix in found for shard in self._shards}
+        lags = {(prefix,): each.lag for prefix, each in found.items()}
+        pending = {(prefix,): each.pending for prefix, each in found.items()}
+        workers = {(p, *worker): 1 for p, each in found.items() for worker in each.workers.items()}
+        outputs = {(p, name): n for p, each in found.items() for name, n in each.outputs.items()}
+        yield _gauge("redis_up", "Whether the broker answers", ["prefix"], up)
+        yield _gauge("redis_lag", "Entries that no worker has read", ["prefix"], lags)
+        yield _gauge("redis_pending", "Entries read and not finished", ["prefix"], pending)
+        yield _gauge("redis_worker_info", "Live workers", ["prefix", "worker", "model"], workers)
+        yield _gauge("redis_output_length", "Entries in an output", ["prefix", "verdict"], outputs)
+
 
 def _backlog_gauges(kind: str, backlogs: dict[str, Backlog]) -> Iterator[Metric]:
-    depths = {name: float(waiting.depth) for name, waiting in backlogs.items()}
-    ages = {name: waiting.oldest_seconds or 0 for name, waiting in backlogs.items()}
-    yield _gauge(f"{kind}_depth", "Entries waiting", "queue", depths)
-    yield _gauge(f"{kind}_oldest_age_seconds", "The longest wait of an entry", "queue", ages)
+    depths = {(name,): waiting.depth for name, waiting in backlogs.items()}
+    ages = {(name,): waiting.oldest_seconds or 0 for name, waiting in backlogs.items()}
+    yield _gauge(f"{kind}_depth", "Entries waiting", ["queue"], depths)
+    yield _gauge(f"{kind}_oldest_age_seconds", "The longest wait of an entry", ["queue"], ages)
 
 
-def _gauge(name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:
-    gauge = GaugeMetricFamily(f"flagger_{name}", meaning, labels=[label])
+def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"flagger_{name}", meaning, labels=labels)
     for key, value in values.items():
-        gauge.add_metric([key], value)
+        gauge.add_metric(key, value)
     return gauge

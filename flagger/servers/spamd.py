@@ -8,7 +8,7 @@ import os
 import re
 import socket
 import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import structlog
@@ -27,7 +27,6 @@ from flagger.servers.connections import (
     Connections,
     Refusal,
     own_fault,
-    too_large,
     too_slow,
 )
 from flagger.servers.desk import Answer, Desk
@@ -102,11 +101,12 @@ class Spamd:
             return
         self._admit(writer, request)
         length = _length(request)
-        async with self._connections.body(writer.transport, reader.read, length) as mail:
+        read: Callable[[int], Awaitable[bytes]] = reader.read
+        if "compress" in request.headers:
+            length, read = None, _Inflating(reader).read
+        async with self._connections.body(writer.transport, read, length) as mail:
             if length not in (None, len(mail)):
                 raise Refusal(400, f"Content-length is {length}, but {len(mail)} bytes came")
-            if "compress" in request.headers:
-                mail = await self._desk.run(lambda: _inflated(mail), 20 * len(mail))
             if request.command == "TELL":
                 writer.write(await asyncio.to_thread(self._tell, request, mail))
             else:
@@ -173,15 +173,22 @@ def _length(request: _Request) -> int | None:
     return None if length is None else int(length)
 
 
-def _inflated(packed: bytes) -> bytes:
-    inflater = zlib.decompressobj()
-    with contextlib.suppress(zlib.error):
-        mail = inflater.decompress(packed, limits.MESSAGE_BYTES + 1)
-        if len(mail) > limits.MESSAGE_BYTES:
-            raise too_large()
-        if inflater.eof:
-            return mail
-    raise Refusal(400, "the body is not whole zlib data")
+class _Inflating:
+    """Piece by piece, so that the limits on a body apply to its true size."""
+
+    def __init__(self, reader: asyncio.StreamReader) -> None:
+        self._reader = reader
+        self._zlib = zlib.decompressobj()
+
+    async def read(self, n: int) -> bytes:
+        await asyncio.sleep(0)
+        packed = self._zlib.unconsumed_tail
+        with contextlib.suppress(zlib.error):
+            while not (piece := self._zlib.decompress(packed, n)) and not self._zlib.eof:
+                if not (packed := await self._reader.read(n)):
+                    raise zlib.error
+            return piece
+        raise Refusal(400, "the body is not whole zlib data")
 
 
 def _reply(request: _Request, mail: bytes, answer: Answer) -> bytes:

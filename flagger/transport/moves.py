@@ -28,7 +28,7 @@ def move_record(queues: Queues, entry: Path, record: bytes, target: Queue, moved
     delivered: dict[str, Path] = {}
     with _claimed(queues, entry) as claims, claims.read(entry.name, buffering=-1) as lines:
         claims.sync()
-        source = Queue(entry.parents[1], claimed=entry.parent.name == "cur")
+        source = _queue_of(entry.parent)
         rest, single = Stage(source, claims.source), Stage(target, claims.source)
         status = os.fstat(lines.fileno())
         has_rest = status.st_size > len(record)
@@ -57,6 +57,10 @@ def recover(queues: Queues) -> None:
                 pass
 
 
+def _queue_of(folder: Path) -> Queue:
+    return Queue(folder.parent, claimed=folder.name == "cur")
+
+
 @contextlib.contextmanager
 def _claimed(queues: Queues, entry: Path) -> Iterator[Claims]:
     with _settled_claims(queues, entry.parent) as claims:
@@ -72,9 +76,10 @@ def _settled_claims(queues: Queues, folder: Path) -> Iterator[Claims]:
         for queue in queues.existing():
             Stage(Queue(queue.path, claimed=True), claims.source).recover(names.__contains__)
         if names:
-            Queue(folder.parent).admit(claims.descriptor, names, {})
+            _queue_of(folder).admit(claims.descriptor, names, {})
 
     home = folder.parent / "tmp"
+    _queue_of(folder).create()
     with disk.locked_folder(home) as locked, disk.open_folder(folder) as descriptor:
         claims = Claims(home, descriptor, locked)
         try:

@@ -62,6 +62,8 @@ def _fill(card: Card, judge: Judge, message: Message) -> None:
     }
     card.pieces = highlighted(judge.model, explanation, _tidy(explanation.text))
     card.clues = [Clue(*clue) for clue in explanation.clues[:_SHOWN_CLUES]]
+    if nearest := explanation.neighbour:
+        card.clues = [Clue(f"nearest, {nearest.label}", nearest.text[:300], card.clues[0].weight)]
     if not message.text.startswith(explanation.text[:-1].encode()):
         card.opening = _tidy(message.text[:_SHOWN_CHARS].decode(errors="replace"))
 

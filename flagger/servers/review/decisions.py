@@ -1,13 +1,14 @@
 """A reviewer's decisions: each records a correction and moves the message."""
 
+import contextlib
 import re
 import secrets
 from typing import NamedTuple
 
 import structlog
 
+from flagger.errors import DataError
 from flagger.feedback import store
-from flagger.formats.options import ReadOptions
 from flagger.message import CLEAN, Message
 from flagger.servers.connections import Refusal
 from flagger.servers.desk import Daemon
@@ -25,7 +26,8 @@ _VERDICT = re.compile(rb'^\{"verdict":"[^"]*","score":[^,]*(?:,"reviewed":true)?
 class _Decided(NamedTuple):
     before: Entry
     after: Entry
-    message: Message
+    message: Message | None
+    """None if there is nothing in it to learn."""
     taught_before: str | None
 
 
@@ -42,8 +44,10 @@ class Decisions:
         path = self._daemon.queues[label].path
         target = Queue(path, claimed=path == listing.folder.parent)
         try:
-            message = store.teachable(entry.read(listing.options), "the message")
-            taught = store.label_of(self._daemon.config.examples, message)
+            message = taught = None
+            with contextlib.suppress(DataError):
+                message = store.teachable(entry.read(listing.options), id)
+                taught = store.label_of(self._daemon.config.examples, message)
             # Taught first: after a crash in between, the message is still there to be seen.
             self._teach(message, label)
             try:
@@ -67,9 +71,8 @@ class Decisions:
         before, after, message, taught = decided
         queue = Queue(before.path.parents[1])
         try:
-            now = after.read(ReadOptions(self._daemon.config.settings.text_fields))
-            if not isinstance(now, Message) or store.key_of(now) != store.key_of(message):
-                raise FileNotFoundError(after.path)  # a newer file has its name
+            if find_entry(after.path.parent, after.id) is None:
+                raise FileNotFoundError(after.path)
             restored = self._move(after, queue, before.record)
         except FileNotFoundError:
             self._teach(message, taught)
@@ -80,17 +83,18 @@ class Decisions:
         log.info("review undone", id=restored.id, queue=queue.path.name)
         return queue.path.name, restored.id
 
-    def _teach(self, message: Message, label: str | None) -> None:
-        if label is None:
-            store.forget(self._daemon.config.examples, [message])
-        else:
+    def _teach(self, message: Message | None, label: str | None) -> None:
+        if message and label:
             store.learn(self._daemon.config.examples, label, [message])
+        elif message:
+            store.forget(self._daemon.config.examples, [message])
 
     def _move(self, entry: Entry, target: Queue, record: bytes | None) -> Entry:
         queues = self._daemon.queues
         if entry.record is None or record is None:
-            return Entry(moves.move_file(queues, entry.path, target))
-        return Entry(moves.move_record(queues, entry.path, entry.record, target, record), record)
+            return entry._replace(path=moves.move_file(queues, entry.path, target))
+        path = moves.move_record(queues, entry.path, entry.record, target, record)
+        return Entry.of_record(path, record)
 
 
 def _reviewed(record: bytes, label: str) -> bytes:

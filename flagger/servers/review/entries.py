@@ -1,7 +1,7 @@
 """The ids of queued messages, and reading a message by its id.
 
-An id is a file's name, and for a record also a digest of its line, which stays the same while
-other records leave the file.
+An id is a file's name, `#` and a digest. That of a record's line stays the same while other records
+leave the file. That of a file's size and time tells it from a later file of the same name.
 """
 
 import hashlib
@@ -22,13 +22,22 @@ from flagger.transport import disk
 
 class Entry(NamedTuple):
     path: Path
-    record: bytes | None = None
+    digest: str
+    record: bytes | None
     """The line, if the file holds records."""
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Entry":
+        status = path.lstat()
+        return cls(path, _digest(b"%d %d" % (status.st_size, status.st_mtime_ns)), None)
+
+    @classmethod
+    def of_record(cls, path: Path, line: bytes) -> "Entry":
+        return cls(path, _digest(line), line)
 
     @property
     def id(self) -> str:
-        name = quote(os.fsencode(self.path.name), safe=" ,=:@+")
-        return name if self.record is None else f"{name}#{_digest(self.record)}"
+        return f"{quote(os.fsencode(self.path.name), safe=' ,=:@+')}#{self.digest}"
 
     def read(self, options: ReadOptions) -> Message | Unreadable:
         """Raises OSError if the file has gone."""
@@ -42,6 +51,7 @@ class Entry(NamedTuple):
 
 
 def find_entry(folder: Path, id: str) -> Entry | None:
+    """A file is also found by its name alone."""
     quoted, _, digest = id.partition("#")
     name = os.fsdecode(unquote_to_bytes(quoted.encode(errors="replace")))
     if not name or "/" in name or "\0" in name or is_ignored(name):
@@ -49,9 +59,10 @@ def find_entry(folder: Path, id: str) -> Entry | None:
     try:
         with disk.open_regular(folder / name, buffering=-1) as file:
             if not is_batch(name):
-                return None if digest else Entry(folder / name)
+                entry = Entry.of_file(folder / name)
+                return entry if digest in ("", entry.digest) else None
             lines = (line for line in file if digest and _digest(line) == digest)
-            return next((Entry(folder / name, line) for line in lines), None)
+            return next((Entry.of_record(folder / name, line) for line in lines), None)
     except (OSError, Unreadable):
         return None
 

@@ -52,19 +52,19 @@ class Listings:
         self._daemon = daemon
         self._known: dict[tuple[Path, ReadOptions], Listing] = {}
 
-    def _names(self) -> list[str]:
+    def labels(self) -> list[str]:
         existing = {queue.path.name for queue in self._daemon.queues.existing()}
         labels = existing.union(self._daemon.current().labels).difference(FIXED_VERDICTS)
-        return [UNSURE, *sorted(labels, key=lambda label: (label == SPAM, label))]
+        return sorted(labels, key=lambda label: (label == SPAM, label))
 
     def __getitem__(self, name: str) -> "Listing":
-        if name not in self._names():
-            raise Refusal(404, f"the queue must be one of {', '.join(self._names())}")
+        if name not in (names := (UNSURE, *self.labels())):
+            raise Refusal(404, f"the queue must be one of {', '.join(names)}")
         key = self._daemon.queues[name].new, ReadOptions(self._daemon.config.settings.text_fields)
         return self._known.setdefault(key, Listing(*key))
 
     def counts(self) -> dict[str, int]:
-        return {name: self[name].count() for name in self._names()}
+        return {name: self[name].count() for name in (UNSURE, *self.labels())}
 
 
 class Listing:
@@ -161,20 +161,20 @@ class Listing:
 
     def _entry(self, file: _File, number: int) -> Entry:
         if file.bounds is None:
-            return Entry(self.folder / file.name)
+            return Entry.of_file(self.folder / file.name)
         with self._open(file) as lines:
             if os.fstat(lines.fileno()).st_ctime_ns != file.changed:
                 self._measure(file, lines)
             if number + 1 >= len(file.bounds):
                 raise FileNotFoundError(file.name)
             lines.seek(file.bounds[number])
-            return Entry(self.folder / file.name, lines.readline())
+            return Entry.of_record(self.folder / file.name, lines.readline())
 
     def _folded(self, file: _File, number: int) -> bytes:
         if file.folded and number in file.folded:
             return file.folded[number]
         entry = self._entry(file, number)
-        folded = _fold(" ".join([file.name, entry.id, *_searched(entry.read(self.options))]))
+        folded = _fold(" ".join([file.name, *_searched(entry.read(self.options))]))
         if len(folded) < self._room:
             self._room -= len(folded)
             file.folded = file.folded or {}

@@ -24,6 +24,8 @@ from flagger.servers.web.access import Needs
 from flagger.servers.web.routes import JSON, MAIL, Route, json_response
 
 _MOST_MESSAGES = 100_000
+# Parsed, JSON can take thirty times its size.
+_JSON_BYTES, _JSON_BRACKETS = 16 * limits.MIB, 1_000_000
 
 
 class Text(msgspec.Struct):
@@ -84,6 +86,17 @@ def message_routes(desk: Desk) -> list[Route]:
     ]
 
 
+def json_body(body: bytes) -> Any:
+    if len(body) > _JSON_BYTES:
+        raise Refusal(413, str(limits.past_limit(_JSON_BYTES, "bytes of JSON")))
+    if len(body) > _JSON_BRACKETS and body.count(b"[") + body.count(b"{") > _JSON_BRACKETS:
+        raise Refusal(413, str(limits.past_limit(_JSON_BRACKETS, "opening brackets")))
+    try:
+        return parse_json(body)
+    except Unreadable as error:
+        raise Refusal(400, str(error)) from None
+
+
 class _Sent:
     """The messages in a request's body."""
 
@@ -106,10 +119,7 @@ class _Sent:
             if self._kind == "text/plain" and (charset := charset_of(self._parameters)):
                 body = decode_labelled(body, charset).encode(errors="replace")
             return [read_or_refuse(body)]
-        try:
-            sent = parse_json(body)
-        except Unreadable as error:
-            raise Refusal(400, str(error)) from None
+        sent = json_body(body)
         self.is_list = isinstance(sent, list)
         if self.is_list and len(sent) > _MOST_MESSAGES:
             raise Refusal(413, str(limits.past_limit(_MOST_MESSAGES, "messages in a request")))

@@ -9,14 +9,15 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from flagger.formats.labels import label_to_teach
 from flagger.formats.mail import read_or_refuse
+from flagger.message import CLEAN
+from flagger.servers.connections import Refusal
 from flagger.servers.desk import Daemon
 from flagger.servers.review.cards import Card, cards
 from flagger.servers.review.decisions import Decisions
 from flagger.servers.review.listing import Listings
 from flagger.servers.web.access import Needs
-from flagger.servers.web.messages import Text
+from flagger.servers.web.messages import Text, json_body
 from flagger.servers.web.routes import JSON, Route, json_response
 
 _PAGE = Path(__file__).parents[1] / "review" / "page"
@@ -76,9 +77,9 @@ def review_routes(daemon: Daemon) -> list[Route]:
 
     async def queues(_request: web.BaseRequest, _body: bytes) -> web.Response:
         """The queues that can be reviewed: unsure, and one for each label."""
-        judge = daemon.current()
-        labels = list(judge.labels)
-        return await answer(lambda: Overview(listings.counts(), labels, judge.model.facts.id))
+        return await answer(
+            lambda: Overview(listings.counts(), listings.labels(), daemon.current().model.facts.id)
+        )
 
     async def messages(request: web.BaseRequest, _body: bytes) -> web.Response:
         """A page of one queue's messages, the newest first."""
@@ -92,18 +93,23 @@ def review_routes(daemon: Daemon) -> list[Route]:
 
     async def explain(_request: web.BaseRequest, body: bytes) -> web.Response:
         """Judge a text or a pasted mail, and show which words decided."""
-        text = msgspec.json.decode(body, type=Text).text.encode()
+        text = msgspec.convert(json_body(body), Text).text.encode(errors="replace")
         return await answer(lambda: cards(daemon.current(), [("", 0, read_or_refuse(text))])[0])
 
     async def decide(_request: web.BaseRequest, body: bytes) -> web.Response:
         """Record a queued message's true label, or clean, and move it there."""
-        asked = msgspec.json.decode(body, type=Decision)
-        label = label_to_teach(asked.label)
-        return await answer(lambda: Undo(decisions.decide(listings[asked.queue], asked.id, label)))
+        asked = msgspec.convert(json_body(body), Decision)
+
+        def move() -> Undo:
+            if asked.label not in (labels := (CLEAN, *listings.labels())):
+                raise Refusal(422, f"the label must be one of {', '.join(labels)}")
+            return Undo(decisions.decide(listings[asked.queue], asked.id, asked.label))
+
+        return await answer(move)
 
     async def undo(_request: web.BaseRequest, body: bytes) -> web.Response:
         """Take a decision back: the move and the correction."""
-        ticket = msgspec.json.decode(body, type=Undo).undo
+        ticket = msgspec.convert(json_body(body), Undo).undo
         return await answer(lambda: Restored(*decisions.undo(ticket)))
 
     parameters = {

@@ -114,8 +114,6 @@ def _as_refusal(error: Exception) -> Refusal:
         return error
     if isinstance(error, ConfigError | DataError | msgspec.ValidationError):
         return Refusal(422, str(error))
-    if isinstance(error, msgspec.DecodeError | UnicodeError | RecursionError):
-        return Refusal(400, "the body is not JSON in UTF-8")
     if isinstance(error, HttpProcessingError | web.RequestPayloadError | ConnectionError):
         return Refusal(400, "the body is cut short or wrongly encoded")
     return own_fault(error)

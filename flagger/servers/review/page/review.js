@@ -65,7 +65,8 @@ function renderCard(message) {
   if (message.score !== null) $(".score", card).textContent = `${(100 * message.score).toFixed(1)} %`;
   const change = message.verdict !== verdict && `now ${message.verdict}`;
   $(".note", card).textContent = [change, message.note].filter(Boolean).join(", ");
-  $(".id", card).textContent = $(".id", card).title = message.id;
+  $(".id", card).title = message.id;
+  $(".id", card).textContent = /\.(jsonl|ndjson)#/i.test(message.id) ? message.id : message.id.split("#")[0];
   if (message.time) {
     const style = { dateStyle: "medium", timeStyle: "short" };
     $("time", card).textContent = new Date(1000 * message.time).toLocaleString([], style);
@@ -90,17 +91,16 @@ function renderCard(message) {
 
 function renderQueued(message) {
   const card = renderCard(message);
-  const label = message.queue === "unsure" ? message.label : message.queue;
+  const label = message.queue === "unsure" ? message.label || overview.labels[0] : message.queue;
   const add = (className, target, ...text) => {
     const button = element("button", className, ...text);
-    button.onclick = () => decide(card, target);
+    // The second half of a double click would land on the next message.
+    button.onclick = (event) => event.detail < 2 && decide(card, target);
     $(".actions", card).append(button);
   };
-  if (message.label) {
-    for (const other of overview.labels) if (other !== label) add("other", other, other);
-    add("confirm", label, `Confirm ${label} `, element("kbd", "", "c"));
-    add("release", "clean", "Release ", element("kbd", "", "r"));
-  }
+  for (const other of overview.labels) if (other !== label) add("other", other, other);
+  add("confirm", label, `Confirm ${label} `, element("kbd", "", "c"));
+  add("release", "clean", "Release ", element("kbd", "", "r"));
   card.onclick = (event) => {
     if (event.target.closest("button")) return;
     if (card === selected && getSelection().isCollapsed) card.classList.toggle("open");
@@ -208,8 +208,14 @@ function decide(card, label) {
 function undo() {
   inTurn(async () => {
     if (!decided.length) return notify("There is nothing to undo.");
-    const { undo, message, label, next, shownIn, card } = decided.pop();
-    message.id = (await ask("v1/undo", { undo })).id;
+    const { undo, message, label, next, shownIn, card } = decided.at(-1);
+    try {
+      message.id = (await ask("v1/undo", { undo })).id;
+    } catch (error) {
+      if (error.status === 404 || error.status === 409) decided.pop();
+      throw error;
+    }
+    decided.pop();
     recount(message.queue, label, -1);
     notify("Undone.");
     if (view === shownIn) putBack(card, next);
@@ -252,7 +258,13 @@ document.onkeydown = (event) => {
 };
 
 $("#undo").onclick = undo;
-$("#search").oninput = afterPause(startView);
+const searchSoon = afterPause(startView);
+$("#search").oninput = () => {
+  // No key may act on a message of the list that is about to go.
+  view = null;
+  select(null);
+  searchSoon();
+};
 $("#trial").oninput = afterPause(async () => {
   const text = $("#trial").value;
   const cards = text.trim() ? [renderCard(await ask("v1/explain", { text }))] : [];
@@ -264,5 +276,9 @@ $("#sign-in").onsubmit = (event) => {
   $("#token").value = "";
   refresh().catch(report);
 };
+setInterval(() => {
+  const isEmpty = view && !view.search && !view.queues.length && !list.children.length;
+  if (isEmpty && !document.hidden) lastDecision.then(refresh).catch(report);
+}, 10_000);
 addEventListener("scroll", () => loadMore().catch(report), { passive: true });
 refresh().catch(report);

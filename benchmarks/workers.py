@@ -1,0 +1,129 @@
+"""Times one worker beside loops that only read, copy and acknowledge, on a Redis of its own.
+
+    python benchmarks/workers.py CORPORA
+
+Needs `redis-server`. Each rate is the best of three runs, from the first read to the empty input.
+"""
+
+import contextlib
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import corpora
+import redis
+from speed import FLAGGER, distinct_lines, processor_seconds, shell
+
+MESSAGES, MAILS, BATCH = 500_000, 20_000, 2000
+IN = "{flagger}:in"
+COPY = """
+local count = #ARGV / 2
+for n = 1, count do redis.call("XADD", KEYS[2], "*", "text", ARGV[count + n]) end
+redis.call("XACK", KEYS[1], "flagger", unpack(ARGV, 1, count))
+"""
+
+
+def fill(client, field, values):
+    client.flushall()
+    for start in range(0, len(values), 10_000):
+        with client.pipeline(transaction=False) as pipeline:
+            for value in values[start : start + 10_000]:
+                pipeline.xadd(IN, {field: value})
+            pipeline.execute()
+
+
+def copy_in_a_transaction(client, ids, texts):
+    with client.pipeline() as pipeline:
+        for text in texts:
+            pipeline.execute_command("XADD", "{flagger}:out", "*", "text", text)
+        pipeline.xack(IN, "flagger", *ids).execute()
+
+
+def copy_in_a_script(client, ids, texts):
+    client.eval(COPY, 2, IN, "{flagger}:out", *ids, *texts)
+
+
+def time_loop(client, copy):
+    client.xgroup_create(IN, "flagger", 0)
+    start = time.perf_counter()
+    while streams := client.xreadgroup("flagger", "loop", {IN: ">"}, count=BATCH):
+        entries = streams[0][1]
+        copy(client, [entry[0] for entry in entries], [entry[1][1] for entry in entries])
+    return time.perf_counter() - start
+
+
+def time_worker(client, server, model):
+    """Its seconds, and the processor seconds of the worker and of the broker."""
+    command = shlex.split(
+        f"{FLAGGER} run --redis unix://{Path('socket').absolute()} --model {model}"
+    )
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as worker:
+        while not client.xinfo_groups(IN):
+            time.sleep(0.002)
+        start = time.perf_counter(), processor_seconds(worker.pid), processor_seconds(server.pid)
+        while client.xlen(IN):
+            time.sleep(0.01)
+        end = time.perf_counter(), processor_seconds(worker.pid), processor_seconds(server.pid)
+        worker.terminate()
+    return [after - before for before, after in zip(start, end, strict=True)]
+
+
+def compare(folder, client, server):
+    def best(field, values, measure):
+        return min(fill(client, field, values) or measure() for _ in range(3))
+
+    lines = list(
+        distinct_lines((r["text"] for r in corpora.texts(folder, "tweets", "test")), MESSAGES)
+    )
+    for name, label, raw in corpora.mails(folder, "spamassassin", "train"):
+        Path("train", label).mkdir(parents=True, exist_ok=True)
+        Path("train", label, name).write_bytes(raw)
+    mails = [raw for _, _, raw in corpora.mails(folder, "spamassassin", "test")]
+    shell(f"{FLAGGER} retrain --model mail.npz train >/dev/null")
+    source = shlex.quote(str(folder / "tweets" / "train.jsonl.xz"))
+    shell(f"{FLAGGER} retrain --model text.npz {source} >/dev/null")
+
+    for name, copy in ("MULTI", copy_in_a_transaction), ("a script", copy_in_a_script):
+        seconds = best("text", lines, lambda copy=copy: time_loop(client, copy))
+        print(f"Read, copy and acknowledge with {name}: {MESSAGES / seconds:,.0f} a second")
+    print("\n| Entry | A second | Worker CPU | Broker CPU | Output |\n|---|---|---|---|---|")
+    for field, values, model in (
+        ("text", lines, "text.npz"),
+        ("json", [json.dumps({"id": n, "text": line}) for n, line in enumerate(lines)], "text.npz"),
+        ("mail", [mails[n % len(mails)] for n in range(MAILS)], "mail.npz"),
+    ):
+        seconds, *costs = best(
+            field, values, lambda model=model: time_worker(client, server, model)
+        )
+        outputs = client.keys("{flagger}:[a-z]*")
+        assert sum(map(client.xlen, outputs)) == len(values)
+        size = sum(client.memory_usage(key, 0) for key in outputs) / len(values)
+        each = " | ".join(f"{cost / len(values) * 1e6:.1f} µs" for cost in costs)
+        print(f"| `{field}` | {len(values) / seconds:,.0f} | {each} | {size:,.0f} B |", flush=True)
+
+
+def main():
+    folder = Path(sys.argv[1]).resolve()
+    command = "redis-server --port 0 --unixsocket socket --save '' --logfile log"
+    with (
+        tempfile.TemporaryDirectory() as work,
+        contextlib.chdir(work),
+        subprocess.Popen(shlex.split(command)) as server,
+    ):
+        try:
+            while not Path("socket").exists():
+                time.sleep(0.05)
+            client = redis.Redis(unix_socket_path="socket", protocol=2)
+            # As in the worker, the library does not rework the answers.
+            client.set_response_callback("XREADGROUP", lambda answer, **_: answer)
+            compare(folder, client, server)
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Redis or Valkey Streams. Its library is the extra `redis`."""
