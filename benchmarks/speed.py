@@ -1,6 +1,6 @@
 """Times whole processes side by side with fastText and bogofilter.
 
-    python benchmarks/speed.py CORPORA [lines] [mail] [latency] [retrain] [--work DIR]
+    python benchmarks/speed.py CORPORA [lines] [mail] [latency] [retrain] [million] [--work DIR]
 
 Needs Debian's `fasttext` and `bogofilter`. Each figure is the best of three runs.
 """
@@ -188,7 +188,32 @@ def time_retrain(folder):
     print(f"`retrain` on `nsmc`: {peak_megabytes(command):.0f} MB at most")
 
 
-PARTS = {"lines": time_lines, "mail": time_mail, "latency": time_latency, "retrain": time_retrain}
+def time_million(folder):
+    """Lines are spliced within each label, from training texts."""
+    for language, name in ("English", "tweets"), ("Korean", "nsmc"):
+        rows = list(corpora.texts(folder, name, "train"))
+        records = [
+            json.dumps({"text": line, "label": label}) + "\n"
+            for label in sorted({row["label"] for row in rows})
+            for line in distinct_lines([r["text"] for r in rows if r["label"] == label], 500_000)
+        ]
+        random.Random(0).shuffle(records)
+        for count in 250_000, 500_000, 1_000_000:
+            Path("many.jsonl").write_text("".join(records[:count]))
+            Path("many.npz").unlink(missing_ok=True)
+            start = time.perf_counter()
+            peak = peak_megabytes(f"{FLAGGER} retrain --model many.npz many.jsonl")
+            seconds = time.perf_counter() - start
+            print(f"| {count:,} {language} | {seconds:.0f} s | {peak / 1024:.1f} GB |", flush=True)
+
+
+PARTS = {
+    "lines": time_lines,
+    "mail": time_mail,
+    "latency": time_latency,
+    "retrain": time_retrain,
+    "million": time_million,
+}
 
 
 def main():

@@ -14,10 +14,13 @@ from flagger.features.counting import count_terms
 from flagger.features.tokeniser import Tokeniser
 from flagger.formats.batch import Batch
 from flagger.message import Message
-from flagger.model.facts import read_facts
-from flagger.recipes import RECIPES
+from flagger.model.facts import Source, read_facts
+from flagger.recipes import RECIPES, find_recipe
+from flagger.training import factored, fit
+from flagger.training.corpus import read_corpus
 from flagger.training.folds import held_out_folds, near_duplicate_groups
 from flagger.training.thresholds import fit_calibration, fit_thresholds
+from flagger.training.train import train
 
 LIVE = Path("state/model.npz")
 
@@ -189,3 +192,18 @@ def test_replay_follows_arrival_and_not_the_date_header(examples):
     assert result["messages"] == 90
     assert not [m for m in result["worst_mistakes"] if m["place"].endswith("/99.eml")]
     assert result["ranking_error"] < 5
+
+
+@pytest.mark.parametrize("class_weights", ["none", "balanced"])
+def test_rows_that_are_never_built_get_scikit_learns_fit(monkeypatch, class_weights):
+    corpus = read_corpus([Source(str(LABELLED))])
+    recipe = find_recipe("default").with_settings({"class_weights": class_weights})
+    loose = fit.logistic_regression
+    exact = {"tol": 1e-6, "max_iter": 100_000}
+    monkeypatch.setattr(fit, "logistic_regression", lambda *a: loose(*a).set_params(**exact))
+    built = train(corpus, recipe)
+    monkeypatch.setattr(fit, "_MOST_CELLS", 1)
+    monkeypatch.setattr(factored, "_TOLERANCE", 1e-7)
+    unbuilt = train(corpus, recipe)
+    assert unbuilt.model.facts.id != built.model.facts.id
+    assert unbuilt.held_out.scores == pytest.approx(built.held_out.scores, abs=0.01)

@@ -62,6 +62,7 @@ def count_terms(tokeniser: Tokeniser, batch: Batch, rows: int) -> Counts:
     # Rows take the type of `parts`. With subwords they are large, and memory counts for more.
     precision = np.float32 if tokeniser.rich else np.float64
     kinds, chars, bounds = tally.dictionary
+    del tally  # its table is the largest thing here
     return Counts(
         Dictionary(kinds[:size], chars[: bounds[size]], bounds[: size + 1]),
         terms,
@@ -81,8 +82,9 @@ def _fill(
             stuck = stuck + 1 if row == previous else 0
             tally = _grown(tally, 1 << 16 + stuck)
     cells = tally.used[_CELLS]
-    matrix = (tally.counts[:cells].copy(), tally.columns[:cells].copy(), pointers)
-    return tally, sparse.csr_array(matrix, shape=(rows, int(tally.used[_TERMS])))
+    matrix = (tally.counts[:cells], tally.columns[:cells], pointers)
+    emptied = tally._replace(columns=np.zeros(0, np.int32), counts=np.zeros(0, np.float32))
+    return emptied, sparse.csr_array(matrix, shape=(rows, int(tally.used[_TERMS])))
 
 
 def _grown(tally: _Tally, spare: int) -> _Tally:

@@ -17,6 +17,7 @@ from flagger.features.sheet import FIRST_FIELD, LENGTH, SUBWORD
 from flagger.formats.spans import Ints
 from flagger.recipes import Features
 
+_ROWS_AT_ONCE = 20_000
 _FIELDS_WEIGHT = 0.7
 _KIND_WEIGHTS = np.ones(256)
 _KIND_WEIGHTS[[SUBWORD, LENGTH]] = 0.5, 3
@@ -34,18 +35,19 @@ class Weighting(NamedTuple):
 def messages_with(counts: Counts, rows: Ints) -> Ints:
     """For each feature, how many of these messages have it."""
     found = np.zeros(len(counts.dictionary.kinds), np.int64)
-    for start in range(0, len(rows), 20_000):
-        features = counts.terms[rows[start : start + 20_000]] @ counts.parts
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        features = counts.terms[rows[start : start + _ROWS_AT_ONCE]] @ counts.parts
         found += np.bincount(features.indices, minlength=len(found))
     return found
 
 
 def occurrences(counts: Counts, rows: Ints) -> Ints:
     """For each feature, how often these messages have it."""
-    terms = counts.terms[rows]
-    total: Ints = (np.bincount(terms.indices, terms.data, terms.shape[1]) @ counts.parts).astype(
-        int
-    )
+    found = np.zeros(counts.terms.shape[1])
+    for start in range(0, len(rows), 10 * _ROWS_AT_ONCE):
+        terms = counts.terms[rows[start : start + 10 * _ROWS_AT_ONCE]]
+        found += np.bincount(terms.indices, terms.data, len(found))
+    total: Ints = (found @ counts.parts).astype(int)
     return total
 
 
@@ -93,12 +95,15 @@ def weighted_terms(features: Features, counts: Counts, weighting: Weighting) -> 
         amounts = 1 + np.log(amounts)
     if features.uses_idf or features.vector_size:
         # Word vectors are averaged: there a length is 1 if the word is known.
-        shares = (counts.parts @ weighting.lengths**2)[terms.indices] * amounts
-        group = np.repeat(2 * np.arange(terms.shape[0]), np.diff(terms.indptr))
-        if (is_field := counts.dictionary.kinds >= FIRST_FIELD).any():
-            group += is_field[terms.indices]
-        totals = np.bincount(group, shares * amounts if features.uses_idf else shares)
-        amounts /= np.where(totals > 0, np.sqrt(totals) if features.uses_idf else totals, 1)[group]
+        squares = counts.parts @ weighting.lengths**2
+        is_field = counts.dictionary.kinds >= FIRST_FIELD
+        for start in range(0, terms.shape[0], _ROWS_AT_ONCE):
+            bounds = terms.indptr[start : start + _ROWS_AT_ONCE + 1]
+            columns, some = terms.indices[bounds[0] : bounds[-1]], amounts[bounds[0] : bounds[-1]]
+            group = np.repeat(2 * np.arange(len(bounds) - 1), np.diff(bounds)) + is_field[columns]
+            shares = squares[columns] * some
+            totals = np.bincount(group, shares * some if features.uses_idf else shares)
+            some /= np.where(totals > 0, np.sqrt(totals) if features.uses_idf else totals, 1)[group]
     return sparse.csr_array((amounts, terms.indices, terms.indptr), terms.shape)
 
 

@@ -43,8 +43,9 @@ class Corpus:
 
     def correct(self, examples: Sequence[Example]) -> None:
         """Add stored examples, in place of any copies of them in the sources."""
-        keys = {example.key for example in examples}
-        kept = [row for row, m in enumerate(self.messages) if not keys or key_of(m) not in keys]
+        if not (keys := {example.key for example in examples}):
+            return
+        kept = [row for row, message in enumerate(self.messages) if key_of(message) not in keys]
         rest = self.select(kept)
         self.messages, self.labels, self.places = rest.messages, rest.labels, rest.places
         for example in examples:
@@ -111,7 +112,9 @@ def _read_source(corpus: Corpus, source: Source, tick: Callable[[], object]) -> 
             if value not in known:
                 known[value] = label_of(value, renames, place)
                 corpus.mapping[labels.tidy(value), known[value]] = None
-            corpus.add(message, known[value], place)
+            # A JSON record would take more memory than all the rest.
+            bare = message if message.origin.record is None else Message(message.text)
+            corpus.add(bare, known[value], place)
 
 
 def label_of(value: str, renames: dict[str, str], place: str) -> str:

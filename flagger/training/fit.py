@@ -1,6 +1,8 @@
 """Fits one classifier."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,10 @@ from flagger.formats.spans import Ints
 from flagger.model.kernel import Doubles
 from flagger.model.neighbours import Index
 from flagger.recipes import Classifier, Recipe
+from flagger.training.factored import fit_factored
+
+# Rows with more cells than this are not built.
+_MOST_CELLS = 20_000_000
 
 
 class Examples(NamedTuple):
@@ -41,24 +47,32 @@ def fit(recipe: Recipe, examples: Examples, weighting: Weighting, held_out: Ints
     labels, classes = examples.classes.max(), np.delete(examples.classes, held_out)
     if not parts.shape[1]:
         return Fit(np.zeros((0, labels)), np.zeros(labels), np.zeros((len(held_out), labels)))
-    rows = terms[np.delete(np.arange(terms.shape[0]), held_out)] @ parts
+    seen = np.delete(np.arange(terms.shape[0]), held_out)
+    regression = logistic_regression(recipe, len(examples.classes))
     if recipe.classifier.kind == "nearest":
+        rows = terms[seen] @ parts
         margins = Index(rows, classes).search(terms[held_out] @ parts).margins()
         # No score uses these: they tell `flagger dictionary` which class favours a term.
         means = np.array(
             [rows[np.flatnonzero(classes == c)].mean(axis=0) for c in range(labels + 1)]
         )
         return Fit(*_against_clean(means, np.zeros(labels + 1)), margins)
-    regression = logistic_regression(recipe, len(examples.classes))
     if recipe.classifier.kind == "naive-bayes":
-        coefficients, intercepts = _naive_bayes(recipe.classifier, rows, classes)
-    elif examples.vectors is None:
-        coefficients, intercepts = _logistic(regression, rows, classes)
-    else:
+        coefficients, intercepts = _naive_bayes(recipe.classifier, terms[seen] @ parts, classes)
+    elif examples.vectors is not None:
         vectors = examples.vectors[np.flatnonzero(weighting.scales)]
-        directions, intercepts = _logistic(regression, rows @ vectors, classes)
+        directions, intercepts = _logistic(regression, terms[seen] @ parts @ vectors, classes)
         coefficients = vectors @ directions
+    elif regression.dual and _are_too_many(terms, parts):
+        head = partial(fit_factored, regression, terms, parts, seen)
+        coefficients, intercepts = _heads(head, classes)
+    else:
+        coefficients, intercepts = _logistic(regression, terms[seen] @ parts, classes)
     return Fit(coefficients, intercepts, terms[held_out] @ (parts @ coefficients) + intercepts)
+
+
+def _are_too_many(terms: sparse.csr_array, parts: sparse.csr_array) -> bool:
+    return bool(np.diff(parts.indptr)[terms.indices[:_MOST_CELLS]].sum() >= _MOST_CELLS)
 
 
 def logistic_regression(recipe: Recipe, messages: int) -> LogisticRegression:
@@ -81,13 +95,21 @@ def logistic_regression(recipe: Recipe, messages: int) -> LogisticRegression:
 def _logistic(
     regression: LogisticRegression, rows: sparse.csr_array, classes: Ints
 ) -> tuple[Doubles, Doubles]:
+    def head(targets: NDArray[np.bool_]) -> tuple[Doubles, float]:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fitted = clone(regression).fit(rows, targets)
+        return fitted.coef_[0], fitted.intercept_[0]
+
+    return _heads(head, classes)
+
+
+def _heads(
+    head: Callable[[NDArray[np.bool_]], tuple[Doubles, float]], classes: Ints
+) -> tuple[Doubles, Doubles]:
     # With one label a single head does; with more, each class has one against all the others.
     targets = range(classes.max() + 1) if classes.max() > 1 else [1]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        heads = [clone(regression).fit(rows, classes == target) for target in targets]
-    return _against_clean(
-        np.vstack([head.coef_ for head in heads]), np.hstack([head.intercept_ for head in heads])
-    )
+    coefficients, intercepts = zip(*(head(classes == target) for target in targets), strict=True)
+    return _against_clean(np.array(coefficients), np.array(intercepts))
 
 
 def _naive_bayes(
