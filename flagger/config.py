@@ -91,6 +91,10 @@ class Settings(Section, frozen=True):
     thresholds: ThresholdSettings = ThresholdSettings()
     training: TrainingSettings = TrainingSettings()
 
+    @property
+    def retention_seconds(self) -> dict[str, float]:
+        return {name: seconds_in(text) for name, text in self.retention.items()}
+
 
 class Config(msgspec.Struct, frozen=True):
     settings: Settings

@@ -186,7 +186,7 @@ def test_the_pass_through_emits_only_our_verdict_headers(model):
     lines = passed_through(model, envelope + mail(body, *forged)).splitlines(keepends=True)
     assert lines[:2] == [envelope, b"X-Flagger-Verdict: spam\n"]
     assert lines[4] == b"X-Spam-Flag: YES\n"
-    assert b"".join(lines[5:]) == mail(body)
+    assert b"".join(lines[7:]) == mail(body)
 
 
 def test_the_pass_through_delivers_a_failed_mail_marked_as_such(model):

@@ -127,7 +127,7 @@ def test_each_kind_of_entry_comes_out_whole_with_the_verdict_of_filter(broker, m
     assert (mailed[0]["verdict"], mailed[1]) == ("spam", {b"mail": raw})
     assert (korean[0]["message"], empty[0]["message"]) == ("똠방각하 안녕하세요", "")
     assert [record["verdict"] for record, _ in failed] == ["failed"] * 5
-    assert (failed[1][1], len(failed[3][0]["message"])) == ({b"txet": b"a"}, 9 << 20)
+    assert (failed[1][1], len(failed[3][1][b"text"])) == ({b"txet": b"a"}, 9 << 20)
     assert (broker.client.xlen(IN), os.listdir()) == (0, [str(broker.port)])
 
 
@@ -156,15 +156,17 @@ def test_an_output_that_cannot_be_written_loses_nothing(broker, model, daemon):
     broker.client.set("{flagger}:spam", "in the way")
     ids = broker.add(*({"text": text} for text in [CLEAN_TEXT, SPAM_TEXT] * 5))
     impatient = with_fault(IMPATIENT)
+    for _ in range(5):
+        drain(broker, model, command=impatient, code=1)
     worker = daemon("--redis", broker.url, "--model", model, command=impatient)
     assert "{flagger}:spam" in worker.wait_for("cannot deliver")[0]["error"]
     broker.client.delete("{flagger}:spam")
     wait_until(lambda: not broker.client.xlen(IN))
     assert broker.outputs().keys() == set(ids)
+    assert not broker.client.exists("{flagger}:failed")
 
 
-def test_a_full_broker_is_still_drained(broker, model, daemon):
-    daemon("--redis", broker.url, "--model", model).stop()
+def test_a_full_broker_is_still_drained(broker, model):
     ids = broker.add(*[{"text": SPAM_TEXT}] * 100)
     broker.client.config_set("maxmemory", 1)
     drain(broker, model)
@@ -330,7 +332,10 @@ def test_corrections_reach_every_store_and_the_latest_wins(broker, model, daemon
         return flagger(*arguments, "--redis", broker.url, "--text", CLEAN_TEXT, cwd=site).stdout
 
     worker = daemon("--redis", broker.url, "--model", model, "--http", "0")
+    flagger("learn", "stale", "--text", CLEAN_TEXT)
+    shutil.copytree("state", "offline/state")
     teach("one", "learn", "spam")
+    flagger("forget", "--redis", broker.url, "--text", "another", cwd="offline")
     verdict_becomes("spam")
     worker.http("/v1/learn", {"text": CLEAN_TEXT, "label": "abuse"}, True)
     wait_until(lambda: b"abuse" in broker.client.hvals("{flagger}:_corrections")[0])

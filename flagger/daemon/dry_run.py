@@ -30,7 +30,6 @@ def watch_inbox(service: Service, once: bool) -> None:
         judged = set(present.items())
         if once and inbox.next_settled is None:
             return
-        service.judge()
         service.wait(
             inbox.next_settled - time.monotonic() if once and inbox.next_settled else IDLE_SECONDS
         )

@@ -56,6 +56,5 @@ def _only_listen(service: Service) -> None:
     service.prepare_queues(create=False)
     service.announce(None)
     while not service.signals.stop:
-        service.judge()
         service.wait()
     service.notifier.stopping()

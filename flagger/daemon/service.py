@@ -1,11 +1,12 @@
 """What the daemon does whatever its source: config, model, signals and systemd."""
 
+import threading
 import time
 from collections.abc import Callable
 
 import structlog
 
-from flagger.config import Config, seconds_in
+from flagger.config import Config
 from flagger.daemon import logs
 from flagger.daemon.signals import Signals
 from flagger.daemon.systemd import Notifier
@@ -37,6 +38,7 @@ class Service:
         self._troubled: set[str] = set()
         """The parts that cannot deliver just now."""
         self._published: tuple[Model, float] | None = None
+        self._swapping = threading.Lock()
         self._configure()
 
     def judge(self) -> Judge:
@@ -69,17 +71,22 @@ class Service:
         return self._live.model_age()
 
     def use_published(self, model: Model, written: float) -> None:
-        self._published = model, written
-        self._live.pin(model, written)
+        with self._swapping:
+            self._published = model, written
+            self._live.pin(model, written)
 
     def announce(self, source: str | None) -> None:
-        model, queues = self.current().model.facts.id, str(self.queues.root)
-        log.info("ready", source=source, queues=queues, model=model, **self.details)
+        details = self.details | (
+            {} if "worker" in self.details else {"queues": str(self.queues.root)}
+        )
+        log.info("ready", source=source, model=self.current().model.facts.id, **details)
         self.notifier.ready()
 
     def wait(self, seconds: float = IDLE_SECONDS, *descriptors: int) -> None:
+        """Then it applies what has changed meanwhile."""
         self.notifier.pulse()
         self.signals.wait(min(seconds, IDLE_SECONDS, self.notifier.ping_interval), *descriptors)
+        self.judge()
 
     def troubled(self, error: Exception, part: str = "") -> None:
         """One line is logged, however long the trouble lasts."""
@@ -101,11 +108,12 @@ class Service:
     def _configure(self) -> None:
         config = self._read_config()
         live = LiveJudge(config, self.report_model)
-        if self._published:
-            live.pin(*self._published)
         queues = Queues(config.queues, config.settings.discard)
         logs.configure(config.settings.log_level)
-        self.config, self._live, self.queues = config, live, queues
+        with self._swapping:
+            if self._published:
+                live.pin(*self._published)
+            self.config, self._live, self.queues = config, live, queues
         self._next_sweep = 0.0
 
     def prepare_queues(self, create: bool = True) -> None:
@@ -117,7 +125,7 @@ class Service:
             self.troubled(error)
 
     def _sweep(self) -> None:
-        kept = {name: seconds_in(text) for name, text in self.config.settings.retention.items()}
+        kept = self.config.settings.retention_seconds
         self._next_sweep = time.monotonic() + min(_SWEEP_SECONDS, *kept.values())
         for queue in self.queues.existing():
             try:

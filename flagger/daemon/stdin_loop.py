@@ -68,7 +68,6 @@ class StdinLoop:
         return sort_records(judged, self._service.queues), cursor
 
     def _wait(self) -> None:
-        self._service.judge()
         self._service.wait(IDLE_SECONDS, self._source.descriptor)
 
     def _deliver(self, records: dict[str, Pieces]) -> None:
@@ -82,7 +81,6 @@ class StdinLoop:
                     self._failure = error
                     break
                 service.pause_for(error)
-                service.judge()
         for pieces in records.values():
             for piece in pieces:
                 write_all(sys.stdout.fileno(), piece)

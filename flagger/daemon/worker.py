@@ -12,7 +12,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import structlog
 
-from flagger.config import seconds_in
 from flagger.daemon.following import Follower
 from flagger.daemon.service import Service
 from flagger.errors import ConfigError, Unreadable
@@ -26,10 +25,12 @@ from flagger.transport.deaths import DEATHS_TO_BLAME
 log = structlog.get_logger()
 
 _CHORES_SECONDS = 1.0
-_FEWEST_ENTRIES, _MOST_ENTRIES = 16, 2000
+_FEWEST_ENTRIES, _MOST_ENTRIES = 16, 1000
 _BATCH_BYTES = 4 << 20
 _RECLAIMED_AT_ONCE = 500
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
+# One suspect at a time among all prefixes, so that a death is counted only against its cause.
+_TRIAL = threading.Lock()
 
 
 def work(service: Service, once: bool) -> None:
@@ -48,7 +49,6 @@ def work(service: Service, once: bool) -> None:
                     service.announce(", ".join(str(lane.shard) for lane in lanes))
                 for future in filter(Future.done, running):
                     future.result()
-                service.judge()
                 service.wait()
         finally:
             service.signals.stop = True
@@ -69,32 +69,43 @@ class _Lane:
         self._once = once
         self._count = _FEWEST_ENTRIES
         self._next_chores = 0.0
+        self._is_connected = False
         # The broker takes one batch while the next is judged.
         self._writer = ThreadPoolExecutor(1)
-        self._writing = self._writer.submit(bool)
+        self._writing: Future[bool] | None = None
 
     def run(self) -> None:
         with self._writer:
-            while not self._service.signals.stop and self._persist(self._step):
+            while not self._service.signals.stop and self._persist("read", self._step):
                 pass
-        self._writing.result()
-        with contextlib.suppress(BrokerError):
-            self._consumer.leave()
+        self._await_writing()
+        if self._is_connected:
+            with contextlib.suppress(BrokerError):
+                self._consumer.leave()
 
-    def _persist(self, attempt: Callable[[], bool], between: Callable[[], object] = bool) -> bool:
+    def _await_writing(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _persist(self, job: str, attempt: Callable[[], bool]) -> bool:
         """Try until it works, or the daemon stops. What was in hand then stays pending."""
-        service, pause = self._service, _SHORTEST_PAUSE
+        service, pause, was_refused = self._service, _SHORTEST_PAUSE, False
         while True:
             try:
                 result = attempt()
             except BrokerError as error:
+                self._is_connected = False
                 if error.is_refused_login and not self.is_ready.is_set():
                     raise ConfigError(str(error)) from None
+                if error.is_refused_login and not was_refused:
+                    was_refused = True
+                    log.error("the broker refuses the password", error=str(error))
                 if self._once:
                     raise
-                service.troubled(error, attempt.__name__ + self.shard.prefix)
+                service.troubled(error, f"{job} {self.shard.prefix}")
             else:
-                service.resumed(attempt.__name__ + self.shard.prefix)
+                self._is_connected = True
+                service.resumed(f"{job} {self.shard.prefix}")
                 return result
             deadline = time.monotonic() + random.uniform(pause / 2, pause)
             while not service.signals.stop and time.monotonic() < deadline:
@@ -102,8 +113,6 @@ class _Lane:
             if service.signals.stop:
                 return False
             pause = min(2 * pause, _LONGEST_PAUSE)
-            with contextlib.suppress(BrokerError):
-                between()
 
     def _step(self) -> bool:
         """False when `--once` has nothing left."""
@@ -112,11 +121,11 @@ class _Lane:
         if entries := self._consumer.read(self._count, 0 if self._once else _CHORES_SECONDS / 2):
             results, verdicts = judge_entries(self._service.current(), entries)
             self._fit_count(entries, results)
-            self._writing.result()
+            self._await_writing()
             self._writing = self._writer.submit(self._finish, results, verdicts)
             return True
         self._count = _FEWEST_ENTRIES
-        self._writing.result()
+        self._await_writing()
         if self._once and self._consumer.count_pending():
             time.sleep(_SHORTEST_PAUSE)
             return True
@@ -132,27 +141,35 @@ class _Lane:
     def _do_chores(self) -> None:
         service = self._service
         self._follower.follow(self.shard)
-        kept = {name: seconds_in(text) for name, text in service.config.settings.retention.items()}
+        kept = service.config.settings.retention_seconds
         self._consumer.tidy(service.current().model.facts.id, kept)
         if not self.is_ready.is_set():
             self.is_ready.set()
             service.signals.wake()
         overdue = self._consumer.overdue(_RECLAIMED_AT_ONCE)
         if overdue:
-            self._writing.result()
+            self._await_writing()
             log.info("reclaiming", prefix=self.shard.prefix, entries=len(overdue))
         for id, deliveries in overdue:
-            # One at a time, so that a death is counted only against the entry that caused it.
-            if not service.signals.stop and (entry := self._consumer.claim(id)):
-                refusal = Unreadable(BLAME) if deliveries > DEATHS_TO_BLAME else None
-                self._finish(*judge_entries(service.current(), [entry], refusal))
+            refusal = Unreadable(BLAME) if deliveries > DEATHS_TO_BLAME else None
+            with _TRIAL:
+                entry = None if service.signals.stop else self._consumer.claim(id)
+                judged = entry and judge_entries(service.current(), [entry], refusal)
+            if judged:
+                self._finish(*judged)
         self._next_chores = time.monotonic() + (0 if overdue else _CHORES_SECONDS)
 
     def _finish(self, results: Results, verdicts: Verdicts) -> bool:
         def write() -> bool:
-            if self._consumer.finish(results):
+            try:
+                is_ours = self._consumer.finish(results)
+            except BrokerError:
+                with contextlib.suppress(BrokerError):
+                    self._consumer.keep(results.ids)
+                raise
+            if is_ours:
                 log_batch(f"{self.shard.key('in')} {results.ids[0].decode()}", verdicts)
                 self._service.meter.judged("redis", verdicts)
             return True
 
-        return self._persist(write, lambda: self._consumer.keep(results.ids))
+        return self._persist("write", write)

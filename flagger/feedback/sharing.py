@@ -6,7 +6,6 @@ A forgotten example leaves its key and an empty label behind, so that no other c
 import contextlib
 import secrets
 import sqlite3
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,10 @@ from flagger.feedback import store
 from flagger.message import CLEAN, is_label
 from flagger.transport.broker.connection import Shard
 
-_SCHEMA = "CREATE TABLE IF NOT EXISTS shared (key BLOB PRIMARY KEY, stamp INTEGER, label TEXT)"
+# An example from before changes were noted loses to any other word.
+_WORDS = """SELECT key, coalesce(time, 1), label FROM examples LEFT JOIN changes USING (key) {only}
+    UNION ALL SELECT key, time, '' FROM changes LEFT JOIN examples USING (key)
+    {only} {also} label IS NULL"""
 _AT_ONCE = 200
 
 
@@ -38,7 +40,7 @@ def share(path: Path, shard: Shard) -> None:
         return
     store.create(path)
     with store.transaction(path) as database:
-        ours = _stamp_changes(database)
+        ours = _words_in(database)
     newer_here = [key for key, word in ours.items() if word > theirs.get(key, _UNSAID)]
     newer_there = [key for key, word in theirs.items() if word > ours.get(key, _UNSAID)]
     for start in range(0, len(newer_here), _AT_ONCE):
@@ -57,16 +59,10 @@ def _words_at(shard: Shard) -> dict[bytes, _Word]:
     return words
 
 
-def _stamp_changes(database: sqlite3.Connection) -> dict[bytes, _Word]:
-    """The time of a change is when it is first seen here."""
-    database.execute(_SCHEMA)
-    words = {key: _Word(*word) for key, *word in database.execute("SELECT * FROM shared")}
-    labels = dict(database.execute("SELECT key, label FROM examples"))
-    for key in labels.keys() | words.keys():
-        if (label := labels.get(key, "")) != (old := words.get(key, _UNSAID)).label:
-            words[key] = _Word(max(time.time_ns(), old.stamp + 1), label)
-            database.execute("REPLACE INTO shared VALUES (?, ?, ?)", (key, *words[key]))
-    return words
+def _words_in(database: sqlite3.Connection, key: bytes | None = None) -> dict[bytes, _Word]:
+    only = {"only": "WHERE key = :key", "also": "AND"} if key else {"only": "", "also": "WHERE"}
+    rows = database.execute(_WORDS.format(**only), {"key": key})
+    return {key: _Word(*word) for key, *word in rows}
 
 
 def _push(path: Path, shard: Shard, words: dict[bytes, _Word]) -> None:
@@ -86,12 +82,12 @@ def _push(path: Path, shard: Shard, words: dict[bytes, _Word]) -> None:
 def _pull(path: Path, shard: Shard, words: dict[bytes, _Word]) -> None:
     contents = shard.call("HMGET", shard.key("_examples"), *words)
     with store.transaction(path) as database:
-        ours = _stamp_changes(database)  # again: somebody may have taught meanwhile
         for (key, word), content in zip(words.items(), contents, strict=True):
             length, _, rest = (content or b"").partition(b" ")
-            if word <= ours.get(key, _UNSAID) or (word.label and not length.isdigit()):
+            ours = _words_in(database, key).get(key, _UNSAID)  # somebody may have taught meanwhile
+            if word <= ours or (word.label and not length.isdigit()):
                 continue
-            database.execute("REPLACE INTO shared VALUES (?, ?, ?)", (key, *word))
+            database.execute("REPLACE INTO changes VALUES (?, ?)", (key, word.stamp))
             if word.label:
                 example = key, word.label, rest[: int(length)], rest[int(length) :]
                 database.execute("REPLACE INTO examples VALUES (?, ?, ?, ?)", example)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from flagger.transport import disk
 SCHEMA_VERSION = 1
 _SCHEMA = """CREATE TABLE examples (
     key BLOB PRIMARY KEY, label TEXT NOT NULL, text BLOB NOT NULL, fields BLOB NOT NULL)"""
+# Which of two stores has the later word on a message. Readers of `examples` need not know of it.
+_CHANGES = "CREATE TABLE IF NOT EXISTS changes (key BLOB PRIMARY KEY, time INTEGER NOT NULL)"
 _BUSY_SECONDS = 20
 
 
@@ -46,6 +49,7 @@ def learn(path: Path, label: str, messages: Iterable[Message]) -> dict[str, int]
     examples = [Example(key_of(m), label, m.text, m.fields) for m in messages]
     create(path)
     with transaction(path) as database:
+        _note_changes(database, [example.key for example in examples])
         for example in examples:
             old = _label(database, example.key)
             counts["new" if old is None else "already known" if old == label else "moved"] += 1
@@ -59,7 +63,17 @@ def forget(path: Path, messages: Iterable[Message]) -> int:
     if not path.exists():
         return 0
     with transaction(path) as database:
+        _note_changes(database, [key for (key,) in keys])
         return database.executemany("DELETE FROM examples WHERE key = ?", keys).rowcount
+
+
+def _note_changes(database: sqlite3.Connection, keys: list[bytes]) -> None:
+    # Later than the word that it replaces, even if that came from a faster clock.
+    database.executemany(
+        "INSERT INTO changes VALUES (?, ?) ON CONFLICT (key) DO UPDATE "
+        "SET time = max(excluded.time, time + 1)",
+        [(key, time.time_ns()) for key in keys],
+    )
 
 
 def label_of(path: Path, message: Message) -> str | None:
@@ -103,6 +117,8 @@ def transaction(path: Path, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connect
             if version == 0:
                 database.execute(_SCHEMA)
                 database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+            if kind == "IMMEDIATE":
+                database.execute(_CHANGES)
             yield database
             database.execute("COMMIT")
     except sqlite3.Error as error:

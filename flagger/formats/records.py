@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from flagger.charsets import decode_saved, is_utf8
 from flagger.errors import Unreadable
-from flagger.formats import limits
 from flagger.formats.json_text import parse_json
 from flagger.formats.spans import Spans, pack, split_lines
 
@@ -39,13 +38,7 @@ def read_items(items: list[bytes], are_json: bool) -> Records:
     chunk, lengths = b"\n".join([*items, b""]), np.fromiter(map(len, items), np.int64, len(items))
     ends = np.cumsum(lengths + 1) - 1
     spans = Spans(np.frombuffer(chunk, np.uint8), ends - lengths, ends)
-    records = _read(chunk, spans, _trimmed(spans) if are_json else spans)
-    too_long = np.flatnonzero(lengths > limits.TEXT_BYTES)
-    for row in too_long.tolist():
-        records.errors[row] = str(limits.past_limit(limits.TEXT_BYTES, "bytes of text"))
-    data, starts, ends = records.texts
-    records.texts = Spans(data, starts, np.where(lengths > limits.TEXT_BYTES, starts, ends))
-    return records
+    return _read(chunk, spans, _trimmed(spans) if are_json else spans)
 
 
 def _read(chunk: bytes, lines: Spans, messages: Spans) -> Records:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from flagger.errors import Unreadable
 from flagger.formats import limits
@@ -13,6 +14,7 @@ from flagger.pipeline.judged import Verdicts
 from flagger.transport.broker.streams import Entry, Results
 
 _TEXT, _JSON, _MAIL = _KINDS = b"text", b"json", b"mail"
+_LINE_KINDS = _TEXT, _JSON
 _OUR_FIELDS = b"record", b"source"
 _MOST_FIELDS = 1000
 
@@ -26,7 +28,8 @@ def judge_entries(
     for row, (_, fields) in enumerate(entries):
         kind: bytes | str = fields[0]
         content = fields[1]
-        if refusal or len(fields) > 2 or (kind != _TEXT and kind != _JSON):
+        is_plain = len(fields) == 2 and kind in _LINE_KINDS and len(content) <= limits.TEXT_BYTES
+        if refusal or not is_plain:
             kind, content, carried[row] = _take_apart(fields, refusal)
         rows, contents = groups[kind]
         rows.append(row)
@@ -57,14 +60,16 @@ def _take_apart(
         return str(refusal or "an entry needs exactly one of text, json and mail"), b"", carried
     kind, content = fields[places[0] : places[0] + 2]
     if kind != _MAIL:
+        if len(content) > limits.TEXT_BYTES:
+            return str(limits.past_limit(limits.TEXT_BYTES, "bytes of text")), b"", carried
         del carried[places[0] : places[0] + 2]
     return kind, content, carried
 
 
 def _judge_kind(
     judge: Judge, kind: bytes | str, contents: list[bytes]
-) -> tuple[Verdicts, "np.ndarray[tuple[int], np.dtype[np.object_]]"]:
-    if kind in (_TEXT, _JSON):
+) -> tuple[Verdicts, NDArray[np.object_]]:
+    if kind in _LINE_KINDS:
         judged = judge.items(contents, is_json=kind == _JSON)
         verdicts, records = judged.verdicts, b"".join(judged.records()).split(b"\n")[:-1]
     else:

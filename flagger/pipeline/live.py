@@ -45,11 +45,10 @@ class LiveJudge:
 
     def pin(self, model: Model, written: float) -> None:
         """Use this model from now on, whatever the model file holds."""
-        judge = Judge(model, self._config.settings)
-        judge.warm_up()
         with self._lock:
-            self._judge, self._pinned_at = Judge(model, judge.settings, self._examples), written
-        self._report(self._judge)
+            judge = Judge(model, self._config.settings, self._examples)
+            self._judge, self._pinned_at = judge, written
+        self._report(judge)
 
     def model_age(self) -> float | None:
         """In seconds."""

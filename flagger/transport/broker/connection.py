@@ -3,7 +3,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from flagger.charsets import decode_saved
@@ -26,8 +27,9 @@ class BrokerError(FlaggerError):
 def shards(config: Config) -> list["Shard"]:
     if not config.settings.redis:
         raise ConfigError("no broker is named: give --redis URL, or set redis in the config")
-    options = _options(config, config.settings.redis)
-    names = dict.fromkeys(config.settings.redis_prefixes or ["flagger"])
+    if not (names := dict.fromkeys(config.settings.redis_prefixes)):
+        raise ConfigError("redis_prefixes names no prefix")
+    options = partial(_options, config, config.settings.redis)
     # The braces put all of a prefix's keys on one node of a cluster, as a script needs.
     return [Shard(name if re.search(r"{.+}", name) else f"{{{name}}}", options) for name in names]
 
@@ -60,10 +62,10 @@ def _options(config: Config, url: str) -> dict[str, Any]:
 class Shard:
     """One prefix. Answers come as the server sent them. Thread-safe."""
 
-    def __init__(self, prefix: str, options: dict[str, Any]) -> None:
+    def __init__(self, prefix: str, options: Callable[[], dict[str, Any]]) -> None:
         self.prefix = prefix
         self._redis = import_extra("redis", "--redis")
-        self._options = options
+        self._read_options, self._options = options, options()
         self._other_nodes: list[dict[str, Any]] = []
         self._client: Any = None
 
@@ -98,10 +100,14 @@ class Shard:
         except (self._redis.RedisError, OSError) as error:
             self._client = None  # the keys may have moved
             is_login = isinstance(error, self._redis.AuthenticationError)
-            raise BrokerError(f"{self}: {error}", is_login) from None
+            has_moved = isinstance(error, self._redis.exceptions.AskError)
+            cause = "its slot is moving, or CLUSTER SLOTS is not allowed" if has_moved else error
+            raise BrokerError(f"{self}: {cause}", is_login) from None
 
     def _find_owner(self) -> Any:
         errors = []
+        with contextlib.suppress(ConfigError):
+            self._options = self._read_options()  # the password may have been changed
         for node in [{}, *self._other_nodes]:
             try:
                 return self._owner_according_to(node)

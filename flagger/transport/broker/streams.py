@@ -16,11 +16,12 @@ Entry = list[Any]
 """Its id, and a flat list of its fields' names and values."""
 
 
-def _script(*names: str) -> bytes:
-    return b"\n".join((Path(__file__).parent / f"{name}.lua").read_bytes() for name in names)
+def _script(name: str) -> bytes:
+    files = (Path(__file__).parent / f"{part}.lua" for part in ("common", name))
+    return b"\n".join(file.read_bytes() for file in files)
 
 
-_FINISH, _TIDY = _script("trim", "finish"), _script("trim", "tidy")
+_JOIN, _FINISH, _TIDY = map(_script, ("join", "finish", "tidy"))
 
 
 class Results(NamedTuple):
@@ -66,8 +67,8 @@ class Consumer:
         return found[0] if found else None
 
     def keep(self, ids: list[bytes]) -> None:
-        """Show that they are still being worked on."""
-        self._call("XCLAIM", self._input, GROUP, self._name, 0, *ids, "JUSTID")
+        """Show that they are still being worked on, and have killed nobody."""
+        self._call("XCLAIM", self._input, GROUP, self._name, 0, *ids, "RETRYCOUNT", 1, "JUSTID")
 
     def count_pending(self) -> int:
         return int(self._call("XPENDING", self._input, GROUP)[0])
@@ -96,12 +97,7 @@ class Consumer:
         except BrokerError as error:
             if not any(word in str(error) for word in ("NOGROUP", "UNBLOCKED", "no such key")):
                 raise
-        try:
-            # From 0, so that what was added before the first worker started is read too.
-            self._shard.call("XGROUP", "CREATE", self._input, GROUP, 0, "MKSTREAM")
-        except BrokerError as error:
-            if "BUSYGROUP" not in str(error):
-                raise
+        self._shard.call("EVAL", _JOIN, 1, self._input, GROUP)
         return self._shard.call(*command)
 
 
