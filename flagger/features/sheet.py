@@ -21,6 +21,8 @@ LONGEST_TOKEN = 48
 _SPARE = 8 * LONGEST_TOKEN
 """Room for the marks of a message and the subwords of one token."""
 
+_SEEN_PER_TERM = 16
+
 _BASE = np.uint64(0x9E3779B97F4A7C15)
 _MIXER = np.uint64(0xD6E8FEB86659FD93)
 _POWERS = np.cumprod(np.array([1] + [_BASE] * 255, np.uint64))
@@ -62,9 +64,13 @@ def new_sheet(text_bytes: int, longest_ngram: int) -> Sheet:
 def sum_chars(sheet: Sheet, start: int, end: int) -> None:
     """Make `chars[start:end]` ready for `key_of`."""
     total = sheet.sums[at(start)]
-    for index in range(start, end):
-        total = total * _BASE + np.uint64(sheet.chars[at(index)]) + np.uint64(1)
-        sheet.sums[at(index + 1)] = total
+    # Two at a time, since each multiplication has to wait for the one before.
+    for index in range(start, end, 2):
+        first = np.uint64(sheet.chars[at(index)]) + np.uint64(1)
+        second = np.uint64(sheet.chars[at(index + 1)]) + np.uint64(1)
+        sheet.sums[at(index + 1)] = total * _BASE + first
+        total = total * _POWERS[2] + (first * _BASE + second)
+        sheet.sums[at(index + 2)] = total
 
 
 @step
@@ -98,7 +104,8 @@ def slot_of(key: np.uint64, slots: int) -> int:
 def find_slot(slots: NDArray[np.uint64], key: np.uint64) -> int:
     """The row that starts with `key`, or else the free row where it would go."""
     slot = slot_of(key, len(slots))
-    while slots[at(slot), 0] != key and slots[at(slot), 0] != 0:
+    # One test for both ends of the search: which of them it is could not be predicted.
+    while min(slots[at(slot), 0] ^ key, slots[at(slot), 0]) != 0:
         slot = slot + 1 if slot + 1 < len(slots) else 0
     return slot
 
@@ -106,25 +113,25 @@ def find_slot(slots: NDArray[np.uint64], key: np.uint64) -> int:
 @step
 def merge_repeats(sheet: Sheet, first: int, last: int) -> int:
     """Keep each of the terms `first` to `last` once, with its count. Returns the new `last`."""
-    slots = 8 * (last - first)
+    slots = min(_SEEN_PER_TERM * (last - first), len(sheet.seen))
     for slot in range(slots):
-        sheet.seen[at(slot)] = -1
+        sheet.seen[at(slot)] = last
     kept = first
+    # Only a collision branches. A free slot points at the term `last`, which always matches.
     for term in range(first, last):
         key = sheet.keys[at(term)]
+        sheet.keys[at(last)] = key
         slot = slot_of(key, slots)
-        earlier = sheet.seen[at(slot)]
-        while earlier >= 0 and sheet.keys[at(earlier)] != key:
+        while sheet.keys[at(sheet.seen[at(slot)])] != key:
             slot = slot + 1 if slot + 1 < slots else 0
-            earlier = sheet.seen[at(slot)]
-        if earlier >= 0:
-            sheet.counts[at(earlier)] += 1
-            continue
-        sheet.seen[at(slot)] = kept
+        earlier = sheet.seen[at(slot)]
         sheet.keys[at(kept)] = key
         sheet.kinds[at(kept)] = sheet.kinds[at(term)]
         sheet.starts[at(kept)] = sheet.starts[at(term)]
         sheet.ends[at(kept)] = sheet.ends[at(term)]
-        sheet.counts[at(kept)] = 1
-        kept += 1
+        sheet.counts[at(kept)] = 0
+        place = min(earlier, kept)
+        sheet.seen[at(slot)] = place
+        sheet.counts[at(place)] += 1
+        kept += earlier == last
     return kept

@@ -39,6 +39,12 @@ from flagger.message import FIRST_FIELD_TAG
 _BLANK = ord(" ")
 _SHAPE_OF_CLASS = np.zeros(8, np.int32)
 _SHAPE_OF_CLASS[[SPACE, SYMBOL, IDEOGRAPH, LOWER, UPPER, CASELESS, DIGIT]] = list(b" *HaAH0")
+# A token is a run of letters and digits, a run of symbols, or one ideograph.
+_RICH_RUNS = np.minimum(np.arange(8), LOWER)
+_PLAIN_RUNS = np.where(_RICH_RUNS == SYMBOL, SPACE, _RICH_RUNS)
+_ENDS_TOKEN = np.array(
+    [a != SPACE and (a != b or a == IDEOGRAPH) for a in range(8) for b in range(8)]
+)
 
 
 @step
@@ -93,31 +99,46 @@ def add_subwords(sheet: Sheet, first: int, start: int, end: int) -> int:
 def _split(tokeniser: Tokeniser, sheet: Sheet, cells: int, written: int) -> tuple[int, int]:
     """Spell the tokens with a blank around each. Token t lies between blanks `edges[t : t + 2]`."""
     chars, edges = sheet.chars, sheet.edges
-    longest = LONGEST_TOKEN if tokeniser.rich else cells
-    tokens, index = 0, 0
-    chars[at(written)] = _BLANK
-    edges[0] = written
-    while index < cells:
+    longest = LONGEST_TOKEN if tokeniser.rich else cells + 1
+    runs = _RICH_RUNS if tokeniser.rich else _PLAIN_RUNS
+    chars[at(written)], edges[0] = _BLANK, written
+    written += 1
+    tokens, previous, last_edge = 0, SPACE, written
+    sheet.cells[at(cells)] = 0  # a closing space
+    # Written without branches, which could not be predicted here.
+    for index in range(cells + 1):
         cell = sheet.cells[at(index)]
-        run = min(class_of(cell), LOWER)
-        index += 1
-        if run == SPACE or (run == SYMBOL and not tokeniser.rich):
-            continue
-        end = written + 1
-        chars[at(end)] = cell & CHAR_MASK
-        stop = index if run == IDEOGRAPH else min(cells, index + longest - 1)
-        while index < stop and min(class_of(sheet.cells[at(index)]), LOWER) == run:
-            end += 1
-            chars[at(end)] = sheet.cells[at(index)] & CHAR_MASK
-            index += 1
-        if end - written >= tokeniser.shortest_token and not (
-            len(tokeniser.stop_keys) and _is_stop_word(tokeniser, sheet, written + 1, end + 1)
+        run = np.int64(runs[at(class_of(cell))])
+        ends = _ENDS_TOKEN[at(previous << 3 | run)] | (written - last_edge == longest)
+        chars[at(written)], edges[at(tokens + 1)] = _BLANK, written
+        tokens += ends
+        written += ends
+        last_edge = written if ends else last_edge
+        chars[at(written)] = cell & CHAR_MASK
+        written += run != SPACE
+        previous = run
+    if tokeniser.shortest_token > 1 or len(tokeniser.stop_keys):
+        tokens = _drop_tokens(tokeniser, sheet, tokens)
+    return tokens, edges[at(tokens)] + 1
+
+
+@step
+def _drop_tokens(tokeniser: Tokeniser, sheet: Sheet, tokens: int) -> int:
+    """The short ones and the stop words."""
+    chars, edges = sheet.chars, sheet.edges
+    kept, start = 0, edges[0] + 1
+    for token in range(tokens):
+        end = edges[at(token + 1)] + 0
+        if end - start >= tokeniser.shortest_token and not (
+            len(tokeniser.stop_keys) and _is_stop_word(tokeniser, sheet, start, end)
         ):
-            written = end + 1
-            chars[at(written)] = _BLANK
-            tokens += 1
-            edges[at(tokens)] = written
-    return tokens, written + 1
+            shift = start - edges[at(kept)] - 1
+            for index in range(start, end + 1):
+                chars[at(index - shift)] = chars[at(index)]
+            kept += 1
+            edges[at(kept)] = end - shift
+        start = end + 1
+    return kept
 
 
 @step
