@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @cache
 def _sources_digest() -> str:
-    sources = sorted((Path(__file__).parent / "features").glob("*.py"))
+    sources = [Path(__file__), *sorted((Path(__file__).parent / "features").glob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -54,7 +54,12 @@ def kernel(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    options: dict[str, Any] = {
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "forceinline": True,
+    }
+    options["fastmath"] = {"reassoc"}  # lets sums be vectorised
     return cast(Function, numba.njit(function, error_model="numpy", _nrt=False, **options))
 
 

@@ -148,8 +148,15 @@ def _replace_look_alikes(cells: Cells, count: int) -> bool:
 @step
 def mask_dates(cells: Cells, count: int) -> None:
     """Zero the digits of dates and times: three numbers joined by `-/.`, or two by `:`."""
+    is_possible = False
+    for index in range(1, count - 1):
+        is_possible |= (
+            (class_of(cells[at(index - 1)]) == DIGIT)
+            & _joins(cells[at(index)] & CHAR_MASK)
+            & (class_of(cells[at(index + 1)]) == DIGIT)
+        )
     digits = 0
-    for index in range(count):
+    for index in range(count if is_possible else 0):
         digits += class_of(cells[at(index)]) == DIGIT
     index = 0
     while digits >= 3 and index < count:
@@ -160,8 +167,11 @@ def mask_dates(cells: Cells, count: int) -> None:
         while index < count:
             if class_of(cells[at(index)]) != DIGIT:
                 char = cells[at(index)] & CHAR_MASK
-                joins = char == ord(":") or ord("-") <= char <= ord("/")
-                if not joins or index + 1 == count or class_of(cells[at(index + 1)]) != DIGIT:
+                if (
+                    not _joins(char)
+                    or index + 1 == count
+                    or class_of(cells[at(index + 1)]) != DIGIT
+                ):
                     break
                 joints += 2 if char == ord(":") else 1
             index += 1
@@ -169,3 +179,8 @@ def mask_dates(cells: Cells, count: int) -> None:
             for place in range(start, index):
                 if class_of(cells[at(place)]) == DIGIT:
                     cells[at(place)] = ord("0") | DIGIT << CLASS_SHIFT
+
+
+@step
+def _joins(char: int) -> bool:
+    return (char == ord(":")) | ((char >= ord("-")) & (char <= ord("/")))

@@ -4,7 +4,7 @@ A term is a kind and a run of `chars`. Its key is a hash of both, taken in const
 running sums. Model files hold spellings and not keys, so the hash is free to change.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -104,10 +104,19 @@ def slot_of(key: np.uint64, slots: int) -> int:
 def find_slot(slots: NDArray[np.uint64], key: np.uint64) -> int:
     """The row that starts with `key`, or else the free row where it would go."""
     slot = slot_of(key, len(slots))
-    # One test for both ends of the search: which of them it is could not be predicted.
-    while min(slots[at(slot), 0] ^ key, slots[at(slot), 0]) != 0:
+    # One step is often needed, and is taken by arithmetic: a branch could not be predicted.
+    clash = _clash(slots, slot, key)
+    slot += int(np.int64((clash | -clash) >> np.uint64(63)))
+    slot *= slot < len(slots)
+    while _clash(slots, slot, key) != 0:
         slot = slot + 1 if slot + 1 < len(slots) else 0
     return slot
+
+
+@step
+def _clash(slots: NDArray[np.uint64], slot: int, key: np.uint64) -> Any:
+    """Since keys are odd, this is 0 only if the row is free or holds `key`."""
+    return (slots[at(slot), 0] ^ key) * slots[at(slot), 0]
 
 
 @step

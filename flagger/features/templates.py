@@ -1,7 +1,6 @@
 """A log line's kind: its words, with all that varies between repeats masked."""
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 
 _SYSLOG_PREFIX = re.compile(
@@ -15,29 +14,10 @@ _STATUS = re.compile(
     r"|http/\d(?:\.\d)?\"? )"
     r"(-?\d{1,3})(?![\w.:-]\w)(?!\d)"
 )
-_DATE_WORDS = frozenset(
-    [
-        "jan",
-        "feb",
-        "mar",
-        "apr",
-        "may",
-        "jun",
-        "jul",
-        "aug",
-        "sep",
-        "oct",
-        "nov",
-        "dec",
-        "mon",
-        "tue",
-        "wed",
-        "thu",
-        "fri",
-        "sat",
-        "sun",
-    ]
-)
+_STATUS_STEMS = "status", "code", "err", "signal", "exit", "returned", "http/"
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_MONTHS, _DAYS = "jan feb mar apr may jun jul aug sep oct nov dec", "mon tue wed thu fri sat sun"
+_DATE_WORDS = frozenset(f"{_MONTHS} {_DAYS}".split())
 _PID = re.compile(r"\[\d+\]")
 _VARIABLE = re.compile(r"[^\s=,;|()\[\]\"']++")
 _VARIES = re.compile(r"\d|^(?:[a-f]{2}:){2}|^[a-f]{8,}$|/[^/]*+/|@")
@@ -49,17 +29,27 @@ _SEVERE = re.compile(
 _MASK = "#"
 
 
-def template_words(line: str) -> Iterator[str]:
-    """A run of masks counts as one, so that lists of any length are of one kind."""
+def template_words(line: str) -> tuple[str, ...]:
     line = line.lower()
     if prefix := _SYSLOG_PREFIX.match(line):
         line = line[prefix.end() :]
-    previous = _MASK
-    for word in _STATUS.sub(_mark_status, line).split():
+    if any(map(line.__contains__, _STATUS_STEMS)):
+        line = _STATUS.sub(_mark_status, line)
+    if "status-" not in line:
+        # No other digit survives, and with all of them alike most lines have been seen before.
+        line = line.encode(errors="replace").translate(_ZEROS).decode()
+    return (_masked_words if len(line) < 1000 else _masked_words.__wrapped__)(line)
+
+
+@lru_cache(maxsize=1 << 13)
+def _masked_words(line: str) -> tuple[str, ...]:
+    """A run of masks counts as one, so that lists of any length are of one kind."""
+    words = [_MASK]
+    for word in line.split():
         masked = (_masked if len(word) < 200 else _masked.__wrapped__)(word)
-        if masked != _MASK or previous != _MASK:
-            yield masked
-        previous = masked
+        if masked != _MASK or words[-1] != _MASK:
+            words.append(masked)
+    return tuple(words[1:])
 
 
 def is_severe(template: str) -> bool:

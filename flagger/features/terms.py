@@ -37,8 +37,10 @@ from flagger.jit import at, step
 from flagger.message import FIRST_FIELD_TAG
 
 _BLANK = ord(" ")
-_SHAPE_OF_CLASS = np.zeros(8, np.int32)
-_SHAPE_OF_CLASS[[SPACE, SYMBOL, IDEOGRAPH, LOWER, UPPER, CASELESS, DIGIT]] = list(b" *HaAH0")
+# By class and character. All beyond ASCII share the last column.
+_SHAPES = np.zeros((8, 129), np.uint8)
+_SHAPES.T[:, [SPACE, SYMBOL, IDEOGRAPH, LOWER, UPPER, CASELESS, DIGIT]] = list(b" *HaAH0")
+_SHAPES[SYMBOL, :128] = range(128)
 # A token is a run of letters and digits, a run of symbols, or one ideograph.
 _RICH_RUNS = np.minimum(np.arange(8), LOWER)
 _PLAIN_RUNS = np.where(_RICH_RUNS == SYMBOL, SPACE, _RICH_RUNS)
@@ -108,7 +110,7 @@ def _split(tokeniser: Tokeniser, sheet: Sheet, cells: int, written: int) -> tupl
     # Written without branches, which could not be predicted here.
     for index in range(cells + 1):
         cell = sheet.cells[at(index)]
-        run = np.int64(runs[at(class_of(cell))])
+        run = int(runs[at(class_of(cell))])
         ends = _ENDS_TOKEN[at(previous << 3 | run)] | (written - last_edge == longest)
         chars[at(written)], edges[at(tokens + 1)] = _BLANK, written
         tokens += ends
@@ -233,10 +235,8 @@ def _add_shapes(sheet: Sheet, term: int, kind: int, cells: int, written: int) ->
     # Written without branches, which could not be predicted here.
     for index in range(cells + 1):
         cell = sheet.cells[at(index)]
-        char, cell_class = cell & CHAR_MASK, class_of(cell)
-        is_punctuation = (cell_class == SYMBOL) & (char < 0x80)
-        symbol = np.int64(_SHAPE_OF_CLASS[at(cell_class)])
-        symbol += is_punctuation * (char - symbol)
+        cell_class = class_of(cell)
+        symbol = int(_SHAPES[at(cell_class), at(min(cell & CHAR_MASK, 128))])
         chars[at(written)] = symbol
         is_new = (symbol != previous) | (cell_class == DIGIT)
         written += is_new

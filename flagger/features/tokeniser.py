@@ -63,7 +63,7 @@ class Tokeniser(NamedTuple):
         if split is None and _CAPITAL_SIGMA not in batch.texts.data.tobytes():
             return batch
         # Σ is the one letter whose lower case depends on its neighbours, which no table can say.
-        texts = (batch.texts.item(n).decode(errors="replace") for n in range(len(batch.texts.ends)))
+        texts = (text.decode(errors="replace") for text in batch.texts.items())
         prepared = [(" ".join(split(text)) if split else text.lower()).encode() for text in texts]
         return batch._replace(texts=pack(prepared))
 

@@ -13,49 +13,10 @@ from lxml import etree
 
 from flagger.formats import limits
 
-_BREAKS_WORDS = frozenset(
-    [
-        "address",
-        "article",
-        "aside",
-        "blockquote",
-        "br",
-        "button",
-        "caption",
-        "center",
-        "dd",
-        "div",
-        "dl",
-        "dt",
-        "fieldset",
-        "figcaption",
-        "figure",
-        "footer",
-        "form",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "header",
-        "hr",
-        "li",
-        "main",
-        "nav",
-        "ol",
-        "option",
-        "p",
-        "pre",
-        "section",
-        "table",
-        "td",
-        "textarea",
-        "th",
-        "tr",
-        "ul",
-    ]
-)
+_BLOCKS = """address article aside blockquote br button caption center dd div dl dt fieldset
+    figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr li main nav ol option p pre section
+    table td textarea th tr ul"""
+_BREAKS_WORDS = frozenset(_BLOCKS.split())
 _NEVER_SHOWN = frozenset(("script", "style", "template", "title"))
 _DECLARATION = re.compile(
     r"(?:^|;)\s*+(display|opacity|visibility|font-size|font)\s*+:\s*+([^;!\s]*+)"

@@ -1,5 +1,6 @@
 """Finds the text in a JSON record."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,7 @@ TEXT_NAMES = (
 _FIELD_NAMES = tuple(name for name in TEXT_NAMES if name not in ("email", "mail"))
 MISSING: Any = object()
 
+_TOO_SHORT_TO_NEST = 2 * limits.JSON_DEPTH
 _decode = msgspec.json.Decoder().decode
 
 
@@ -34,9 +36,28 @@ def parse_json(line: bytes) -> Any:
         raise Unreadable("not JSON: not UTF-8") from None
     except RecursionError:
         raise limits.past_limit(limits.JSON_DEPTH, "nested JSON levels") from None
-    if len(line) > limits.JSON_DEPTH and line.count(b"[") + line.count(b"{") > limits.JSON_DEPTH:
+    if _may_be_too_deep(line):
         limits.enforce(_depth(record), limits.JSON_DEPTH, "nested JSON levels")
     return record
+
+
+def parse_each(lines: list[bytes]) -> list[Any]:
+    """A record for each line, or else the Unreadable that says why not."""
+    if not any(map(_may_be_too_deep, [line for line in lines if len(line) > _TOO_SHORT_TO_NEST])):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            return list(map(_decode, lines))
+    records = []
+    for line in lines:
+        try:
+            records.append(parse_json(line))
+        except Unreadable as error:
+            records.append(error.with_traceback(None))
+    return records
+
+
+def _may_be_too_deep(line: bytes) -> bool:
+    is_long = len(line) > _TOO_SHORT_TO_NEST
+    return is_long and line.count(b"[") + line.count(b"{") > limits.JSON_DEPTH
 
 
 def _depth(record: Any) -> int:
@@ -63,7 +84,7 @@ def find_field(record: Any, path: str) -> Any:
     return MISSING
 
 
-def record_text(record: Any, fields: Sequence[str]) -> bytes:
+def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
     """The named fields joined, or with none named, the subject and the first usual text field."""
     if fields:
         values = [value for path in fields if (value := find_field(record, path)) is not MISSING]
@@ -74,7 +95,7 @@ def record_text(record: Any, fields: Sequence[str]) -> bytes:
         return _as_text(record)
     text = record.get("text")
     if text and type(text) is str and "subject" not in record and "Subject" not in record:
-        return text.encode(errors="replace")
+        return text.encode("utf-8", "replace")
     by_name = {key.strip().lower(): value for key, value in record.items()}
     values = [by_name[name] for name in _FIELD_NAMES if name in by_name]
     if not values:

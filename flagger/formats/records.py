@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from flagger.charsets import decode_saved, is_utf8
 from flagger.errors import Unreadable
-from flagger.formats.json_text import parse_json
+from flagger.formats.json_text import parse_each
 from flagger.formats.spans import Spans, pack, split_lines
 
 
@@ -23,6 +23,8 @@ class Records:
     is_json: NDArray[np.bool_]
     texts: Spans
     """What is scored."""
+    parsed: list[Any] = field(default_factory=list)
+    """If they were read as JSON."""
     errors: dict[int, str] = field(default_factory=dict)
     originals: dict[int, bytes] = field(default_factory=dict)
     """The lines that were not UTF-8."""
@@ -50,24 +52,22 @@ def _read(chunk: bytes, lines: Spans, messages: Spans) -> Records:
 
 
 def read_json(records: Records, text_of: Callable[[Any], bytes]) -> None:
-    """Take each text for a JSON record, and put the text within in its place."""
+    """Take each text for a JSON record, and put the text within in its place.
+
+    `text_of` must raise Unreadable for what is no JSON value.
+    """
     records.is_json[:] = True
-    buffer = records.texts.data.tobytes()
-    bounds = zip(records.texts.starts.tolist(), records.texts.ends.tolist(), strict=True)
-    texts = []
-    for row, (start, end) in enumerate(bounds):
-        record = _NOT_JSON
+    records.parsed, texts = parse_each(records.texts.items()), list[bytes]()
+    rest = iter(records.parsed)
+    while len(texts) < len(records.parsed):
         try:
-            record = parse_json(buffer[start:end])
-            texts.append(text_of(record))
+            texts.extend(map(text_of, rest))
         except Unreadable as error:
-            records.is_json[row] = record is not _NOT_JSON
-            records.errors.setdefault(row, str(error))
+            row = len(texts)
+            is_json = records.is_json[row] = not isinstance(records.parsed[row], Unreadable)
+            records.errors.setdefault(row, str(error if is_json else records.parsed[row]))
             texts.append(b"")
     records.texts = pack(texts)
-
-
-_NOT_JSON = object()
 
 
 def _trimmed(lines: Spans) -> Spans:

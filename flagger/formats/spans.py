@@ -18,6 +18,10 @@ class Spans(NamedTuple):
     def item(self, index: int) -> bytes:
         return self.data[self.starts[index] : self.ends[index]].tobytes()
 
+    def items(self) -> list[bytes]:
+        data = self.data.tobytes()
+        return list(map(data.__getitem__, map(slice, self.starts.tolist(), self.ends.tolist())))
+
 
 def pack(items: Sequence[bytes]) -> Spans:
     lengths = np.fromiter(map(len, items), np.int64, len(items))

@@ -91,8 +91,8 @@ class Scorer:
             thread.words, thread.room = _new_table(_REMEMBERED_WORDS, self._labels), -1
         if (needed := longest_row(batch)) > thread.room:
             thread.room = 2 * needed
-            thread.sheet = self.tokeniser.sheet(thread.room)
-            thread.folds = np.empty((1 + self._labels, len(thread.sheet.keys)), np.float32)
+            thread.sheets = self.tokeniser.sheet(thread.room), self.tokeniser.sheet(thread.room)
+            thread.folds = np.empty((1 + self._labels, len(thread.sheets[0].keys)), np.float32)
         rows = len(batch.texts.ends)
         scored = Scored(np.empty((rows, self._labels)), np.empty(rows))
         thread.terms = _score(
@@ -102,7 +102,7 @@ class Scorer:
             thread.words,
             batch.texts,
             batch.fields,
-            thread.sheet,
+            thread.sheets,
             thread.folds,
             scored,
         )
@@ -111,7 +111,7 @@ class Scorer:
     def terms(self, message: Message, label: int) -> list[Term]:
         """What the kernel made of one reading: it is still on the sheet afterwards."""
         self.score(Batch.of([message]))
-        sheet, count = self._thread.sheet, self._thread.terms
+        sheet, count = self._thread.sheets[0], self._thread.terms
         chars = sheet.chars[: sheet.ends[:count].max(initial=0)].tobytes().decode("utf-32-le")
         columns = sheet.kinds, sheet.starts, sheet.ends, self._thread.folds[1 + label]
         return [
@@ -143,32 +143,53 @@ def _score(
     words: _Table,
     texts: Spans,
     fields: Spans,
-    sheet: Sheet,
+    sheets: tuple[Sheet, Sheet],
     folds: NDArray[np.float32],
     scored: Scored,
 ) -> int:
-    terms = 0
-    for row in range(len(texts.ends)):
-        terms = read_terms(tokeniser, texts, fields, row, sheet)
-        # Words come first on the sheet, then the text's other terms, then the fields'.
-        word_terms, text_terms = 0, 0
-        for term in range(terms):
-            word_terms += tokeniser.rich & (sheet.kinds[at(term)] == WORD)
-            text_terms += sheet.kinds[at(term)] < FIRST_FIELD
-        _prefetch_terms(words, sheet, 0, word_terms)
-        _prefetch_terms(features, sheet, word_terms, terms)
-        scored.coverage[row] = _fold_words(features, words, sheet, word_terms, terms, folds)
+    """Returns the number of the last row's terms."""
+    rows = len(texts.ends)
+    found = (0, 0, 0)
+    # Each row is read a turn before it is scored, which gives its prefetches time to arrive.
+    for row in range(rows + 1):
+        word_terms, text_terms, terms = found
+        if row < rows:
+            sheet = sheets[row & 1]
+            found = _count_groups(
+                tokeniser, sheet, read_terms(tokeniser, texts, fields, row, sheet)
+            )
+            _prefetch_terms(words, sheet, 0, found[0])
+            _prefetch_terms(features, sheet, found[0], found[2])
+        if row == 0:
+            continue
+        sheet = sheets[(row - 1) & 1]
+        scored.coverage[row - 1] = _fold_words(features, words, sheet, word_terms, terms, folds)
         for term in range(word_terms, terms):
             # A free slot holds zeros, which is what an unknown term counts for.
             _copy_fold(features, find_slot(features.keys, sheet.keys[at(term)]), folds, term)
         _weigh(rule, sheet, folds, 0, text_terms)
         _weigh(rule, sheet, folds, text_terms, terms)
         for label in range(len(folds) - 1):
-            margin = 0.0
-            for term in range(terms):
-                margin += folds[1 + label, at(term)]
-            scored.margins[row, label] = margin
-    return terms
+            scored.margins[row - 1, label] = _total(folds, 1 + label, 0, terms)
+    return found[2]
+
+
+@step
+def _count_groups(tokeniser: Tokeniser, sheet: Sheet, terms: int) -> tuple[int, int, int]:
+    """Where each ends: words come first, then the text's other terms, then the fields'."""
+    word_terms, text_terms = 0, 0
+    for term in range(terms):
+        word_terms += tokeniser.rich & (sheet.kinds[at(term)] == WORD)
+        text_terms += sheet.kinds[at(term)] < FIRST_FIELD
+    return word_terms, text_terms, terms
+
+
+@step
+def _total(folds: NDArray[np.float32], row: int, first: int, last: int) -> float:
+    total = 0.0
+    for term in range(first, last):
+        total += folds[at(row), at(term)]
+    return total
 
 
 @step
@@ -235,11 +256,9 @@ def _weigh(rule: _Rule, sheet: Sheet, folds: NDArray[np.float32], first: int, la
             folds[0, at(term)] *= amount if rule.mean else amount * amount
             for label in range(1, len(folds)):
                 folds[label, at(term)] *= amount
-    squares = 0.0
-    for term in range(first, last):
-        squares += folds[0, at(term)]
+    squares = _total(folds, 0, first, last)
     if squares > 0 and (rule.unit_length or rule.mean):
-        factor = 1 / (squares if rule.mean else math.sqrt(squares))
+        factor = np.float32(1 / (squares if rule.mean else math.sqrt(squares)))
         for label in range(1, len(folds)):
             for term in range(first, last):
                 folds[label, at(term)] *= factor

@@ -34,6 +34,8 @@ class Novelty:
 
     def adjust(self, templates: Spans, margins: Doubles) -> Doubles:
         highest = margins.max(axis=1)
-        held = [self.judge(templates.item(row), m)[0] for row, m in enumerate(highest.tolist())]
+        lines = list(zip(templates.items(), highest.tolist(), strict=True))
+        kinds = {line: self.judge(*line)[0] for line in set(lines)}
+        held = list(map(kinds.__getitem__, lines))
         adjusted: Doubles = margins + (held - highest)[:, None]
         return adjusted

@@ -3,7 +3,9 @@
 import base64
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from flagger.config import LineFormat, Settings
 from flagger.errors import Unreadable
@@ -11,11 +13,11 @@ from flagger.feedback.store import Example
 from flagger.formats import limits
 from flagger.formats.batch import Batch
 from flagger.formats.journal import is_our_line, journal_text
-from flagger.formats.json_text import parse_json, record_text
+from flagger.formats.json_text import record_text
 from flagger.formats.lines import Chunk, LongLine
 from flagger.formats.records import Records, read_items, read_json, read_lines
 from flagger.formats.spans import Spans
-from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, Message, Origin
+from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, Message
 from flagger.model.model import Model
 from flagger.pipeline.corrections import Corrections
 from flagger.pipeline.judged import Judged, JudgedLines, JudgedLongLine, Verdicts, member
@@ -48,7 +50,9 @@ class Judge:
     def messages(self, messages: Sequence[Message | Unreadable]) -> Verdicts:
         errors = {row: str(m) for row, m in enumerate(messages) if isinstance(m, Unreadable)}
         readable = [Message(b"") if isinstance(m, Unreadable) else m for m in messages]
-        return self._batch(Batch.of(readable), errors, readable.__getitem__)
+        origins = [message.origin for message in readable] if self._rules else []
+        headers, records = [o.headers for o in origins], [o.record for o in origins]
+        return self._batch(Batch.of(readable), errors, readable.__getitem__, headers, records)
 
     def chunk(self, chunk: Chunk, format: LineFormat | None = None) -> Judged:
         """Judge lines, in the settings' format unless another is given."""
@@ -68,23 +72,22 @@ class Judge:
     def _records(self, records: Records, format: LineFormat) -> JudgedLines:
         started, fields = time.perf_counter(), self.settings.text_fields
         if format == "jsonl":
-            read_json(records, lambda record: record_text(record, fields))
+            read_json(records, partial(record_text, fields=fields) if fields else record_text)
         elif format == "journal":
             read_json(records, journal_text)
-        needs_record = any(rule.field for rule in self.settings.rules)
 
         def message(row: int) -> Message:
-            if needs_record and records.is_json[row]:
-                origin = Origin(record=parse_json(records.messages.item(row)))
-                return Message(records.texts.item(row), origin=origin)
             return Message(records.texts.item(row))
 
-        verdicts = self._batch(Batch.of_texts(records.texts), records.errors, message)
+        verdicts = self._batch(
+            Batch.of_texts(records.texts), records.errors, message, [], records.parsed
+        )
         verdicts.started = started
         if format in ("log", "journal"):
             # An alert about our own alert would go round for ever.
+            texts = records.texts.items()
             for row in verdicts.rows(set(self.verdicts) - {CLEAN, FAILED}).tolist():
-                if is_our_line(records.texts.item(row)):
+                if is_our_line(texts[row]):
                     verdicts.overrule(row, CLEAN, ("rule", "flagger's own log"))
         return _judged(verdicts, records)
 
@@ -93,7 +96,12 @@ class Judge:
         return _judged(self.messages([reason]), read_lines(line))
 
     def _batch(
-        self, batch: Batch, errors: dict[int, str], message: Callable[[int], Message]
+        self,
+        batch: Batch,
+        errors: dict[int, str],
+        message: Callable[[int], Message],
+        headers: Sequence[Mapping[str, Sequence[str]]],
+        records: Sequence[Any],
     ) -> Verdicts:
         codes, scores, *_ = self.model.judge(batch, self.thresholds)
         verdicts = Verdicts(self.model.facts.id, self.verdicts, codes, scores, {})
@@ -103,9 +111,8 @@ class Judge:
             for row, label in self._corrections.apply(texts, message):
                 verdicts.overrule(row, label, ("correction", True))
         if self._rules:
-            for row in range(batch.size):
-                if row not in errors and (rule := self._rules.first_match(message(row))):
-                    verdicts.overrule(row, rule.verdict, ("rule", rule.name))
+            for row, rule in self._rules.first_matches(batch, headers, records).items():
+                verdicts.overrule(row, rule.verdict, ("rule", rule.name))
         for row, error in errors.items():
             verdicts.overrule(row, FAILED, ("error", error))
         return verdicts

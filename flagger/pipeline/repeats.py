@@ -30,10 +30,10 @@ class Repeats:
         """Take the repeats out of a batch. A failed line is never one."""
         if not isinstance(judged, JudgedLines):
             return
-        verdicts = judged.verdicts
+        verdicts, texts = judged.verdicts, judged.texts.items()
         for row in verdicts.rows(set(verdicts.names) - {CLEAN, FAILED}).tolist():
-            words = template_words(judged.texts.item(row).decode(errors="replace"))
-            kind = verdicts.name(row), hash(tuple(words))
+            words = template_words(texts[row].decode(errors="replace"))
+            kind = verdicts.name(row), hash(words)
             if kind in self._storms:
                 self._storms[kind].repeats += 1
                 verdicts.muted.append(row)

@@ -1,28 +1,61 @@
 """The config's rules. RE2 takes time linear in the text, whatever the pattern."""
 
+import itertools
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import re2
 
 from flagger.config import Rule
 from flagger.errors import ConfigError
+from flagger.formats.batch import Batch
 from flagger.formats.json_text import MISSING, find_field
 from flagger.formats.mime import header_text
-from flagger.message import CLEAN, UNSURE, Message, is_label
+from flagger.message import CLEAN, UNSURE, is_label
+
+_VALUES_AT_ONCE = 64
+# What can only match at the very start or end of a value, even in multi-line mode.
+_WHOLE_VALUE_ANCHOR = re.compile(r"\\[Az]|\(\?\w*-")
 
 
 class Rules:
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = [(rule, _compile(rule)) for rule in rules]
+        self._rules = [(rule, _Pattern(rule)) for rule in rules]
         self.labels = sorted({rule.verdict for rule in rules} - {CLEAN, UNSURE})
 
-    def first_match(self, message: Message) -> Rule | None:
+    def first_matches(
+        self, batch: Batch, headers: Sequence[Mapping[str, Sequence[str]]], records: Sequence[Any]
+    ) -> dict[int, Rule]:
+        """By row. `headers` and `records` are by row too, or empty if there are none."""
+        found: dict[int, Rule] = {}
+        texts = None
         for rule, pattern in self._rules:
-            if any(pattern.search(value) for value in _values(rule, message)):
-                return rule
-        return None
+            if rule.header or rule.field:
+                rows, values = _values(rule, headers, records)
+            else:
+                texts = texts or batch.texts.items()
+                rows = [*range(batch.size), *batch.owners.tolist()]
+                # Text that the reader does not see can condemn a mail, and cannot excuse it.
+                values = texts[: batch.size] if rule.verdict == CLEAN else texts
+            for place in pattern.places_in(values):
+                found.setdefault(rows[place], rule)
+        return found
+
+
+class _Pattern:
+    def __init__(self, rule: Rule) -> None:
+        self._exact = _compile(rule)
+        # A call costs more than a short search, so one call first rules out many values.
+        loose = "" if _WHOLE_VALUE_ANCHOR.search(rule.match) else f"(?m){rule.match}"
+        self._in_any = re2.compile(loose.encode())
+
+    def places_in(self, values: list[bytes]) -> Iterator[int]:
+        for start in range(0, len(values), _VALUES_AT_ONCE):
+            some = values[start : start + _VALUES_AT_ONCE]
+            if len(some) == 1 or self._in_any.search(b"\n".join(some)):
+                yield from itertools.compress(itertools.count(start), map(self._exact.search, some))
 
 
 def _compile(rule: Rule) -> Any:
@@ -44,14 +77,19 @@ def _compile(rule: Rule) -> Any:
         raise wrong(f"its match is not an RE2 pattern: {cause}") from None
 
 
-def _values(rule: Rule, message: Message) -> list[bytes]:
+def _values(
+    rule: Rule, headers: Sequence[Mapping[str, Sequence[str]]], records: Sequence[Any]
+) -> tuple[list[int], list[bytes]]:
+    """Each value of the rule's header or field, and the row that it is from."""
     if rule.header:
-        values = map(header_text, message.origin.headers.get(rule.header.lower(), ()))
-        return [value.encode(errors="replace") for value in values]
-    if rule.field:
-        value = find_field(message.origin.record, rule.field)
-        found = [] if value is MISSING else value if isinstance(value, list) else [value]
-        texts = (item if isinstance(item, str) else json.dumps(item) for item in found)
-        return [text.encode(errors="replace") for text in texts]
-    # Text that the reader does not see can condemn a mail, and cannot excuse it.
-    return [message.text, *(message.other_readings if rule.verdict != CLEAN else ())]
+        name = rule.header.lower()
+        found: Iterable[Any] = ([*map(header_text, each.get(name, ()))] for each in headers)
+    else:
+        found = map(find_field, records, itertools.repeat(str(rule.field)))
+    rows, values = [], []
+    for row, value in enumerate(found):
+        for item in () if value is MISSING else value if isinstance(value, list) else (value,):
+            text = str(item) if type(item) in (str, int) else json.dumps(item)
+            rows.append(row)
+            values.append(text.encode("utf-8", "replace"))
+    return rows, values
