@@ -2,13 +2,18 @@
 
 import contextlib
 import time
+from collections import deque
 
 import structlog
 
 from flagger.daemon.service import Service
 from flagger.daemon.watcher import Watcher
 from flagger.errors import ConfigError, FlaggerError
+from flagger.formats.files import is_batch
+from flagger.pipeline.judge import Judge
+from flagger.pipeline.readers import ReaderDied, Readers
 from flagger.pipeline.routing import Router
+from flagger.pipeline.stream import worker_count
 from flagger.transport import delivery, disk
 from flagger.transport.deaths import Deaths
 from flagger.transport.inbox import Inbox, watched_folder
@@ -17,6 +22,8 @@ log = structlog.get_logger()
 
 # For this long after a batch more are likely, and scanning is quicker than events.
 _BUSY_SECONDS = 0.5
+# Fewer files than this are parsed sooner than other processes can be started.
+_WORTH_READERS = 3000
 _SHORTEST_POLL, _LONGEST_POLL = 0.001, 0.01
 
 
@@ -41,6 +48,9 @@ class InboxLoop:
                 try:
                     if not self._step():
                         break
+                except ReaderDied:
+                    log.error("a reader process died; trying its files one by one")
+                    self._must_recover = True
                 except (OSError, FlaggerError) as error:
                     self._give_back()
                     if self._once:
@@ -55,22 +65,46 @@ class InboxLoop:
         service = self._service
         judge = service.judge()
         inbox = self._current_inbox()
-        router = Router(inbox.claims, self._queues, judge, service.notifier.pulse, service.meter)
+        router = self._router(inbox, judge)
         if self._must_recover:
             self._recover(inbox, router)
         elif self._queues is not self._service.queues:
             service.prepare_queues()
             self._queues = service.queues
         elif names := inbox.claim_batch():
-            router.route(names)
-            self._service.resumed()
             self._watcher.stop()
+            if inbox.waiting >= _WORTH_READERS and worker_count() > 1:
+                self._drain(inbox, names)
+            else:
+                router.route(names)
+            service.resumed()
             self._last_batch = time.monotonic()
         elif self._once and inbox.next_settled is None:
             return False
         else:
             self._idle(inbox)
         return True
+
+    def _router(self, inbox: Inbox, judge: Judge) -> Router:
+        service = self._service
+        return Router(inbox.claims, self._queues, judge, service.notifier.pulse, service.meter)
+
+    def _drain(self, inbox: Inbox, names: list[str]) -> None:
+        """Work through a backlog, while other processes parse the batches that are to come."""
+        service, count = self._service, worker_count()
+        ahead: deque[tuple[list[str], Judge]] = deque()
+        with contextlib.closing(Readers(count, inbox.claims.descriptor)) as readers:
+            while names or ahead:
+                if names:
+                    judge = service.current()
+                    readers.ask([n for n in names if not is_batch(n)], judge.needs_origins)
+                    ahead.append((names, judge))
+                if not names or len(ahead) > 2 * count:
+                    routed, judge = ahead.popleft()
+                    self._router(inbox, judge).route(routed, messages=readers.answer())
+                if names:
+                    must_pause = service.signals.stop or service.signals.reload
+                    names = [] if must_pause else inbox.claim_scanned()
 
     def _recover(self, inbox: Inbox, router: Router) -> None:
         if names := delivery.recover(inbox.claims, self._queues):

@@ -35,7 +35,7 @@ def _hash(
         total, found = np.uint64(0), 0
         for index in range(count):
             char, kind = cells[at(index)] & CHAR_MASK, class_of(cells[at(index)])
-            if kind != SPACE and not ord("0") <= char <= ord("9"):
-                total = (total ^ total >> np.uint64(29) ^ np.uint64(char)) * _MIXER
-                found += kind >= LOWER or kind == IDEOGRAPH
+            counts = (kind != SPACE) & ((char < ord("0")) | (char > ord("9")))
+            total = total * (_MIXER if counts else np.uint64(1)) + np.uint64(counts * (char + 1))
+            found += counts & ((kind >= LOWER) | (kind == IDEOGRAPH))
         hashes[row], letters[row] = total, found

@@ -46,6 +46,9 @@ def is_batch(name: str) -> bool:
 
 def read_limited(file: IO[bytes], head: bytes = b"") -> bytes:
     """A whole message from a seekable file, of which `head` has been read."""
+    head = head or file.read(_HEAD_BYTES)
+    if len(head) < _HEAD_BYTES and not file.read(1):
+        return head
     limits.enforce(file.seek(0, io.SEEK_END), limits.MESSAGE_BYTES, "message bytes")
     file.seek(len(head))
     return head + file.read()
@@ -141,8 +144,8 @@ def _numbered_lines(content: str) -> Iterator[tuple[int, str]]:
 def _mail_or_text(path: str, options: ReadOptions, as_lines: bool) -> Iterator[Item]:
     with _open(path) as file:
         head = file.read(_HEAD_BYTES)
-        if head.startswith(b"From ") and mail_start(head) and not path.endswith(".eml"):
-            yield from _mbox_items(path, file)
+        if head.startswith(b"From ") and not path.endswith(".eml") and mail_start(head):
+            yield from _mbox_items(path, file, head)
         elif as_lines and mail_start(head) is None:
             content = _decoded(head + file.read(), options)
             if content.startswith("{") and '"MESSAGE"' in content.partition("\n")[0]:
@@ -151,16 +154,16 @@ def _mail_or_text(path: str, options: ReadOptions, as_lines: bool) -> Iterator[I
             for number, line in _numbered_lines(content):
                 yield _attempt(f"{path}:{number}", partial(text_message, line))
         else:
-            raw = head if len(head) < _HEAD_BYTES else read_limited(file, head)
-            yield Item(path, read_message(raw))
+            yield Item(path, read_message(read_limited(file, head)))
 
 
-def _mbox_items(path: str, file: IO[bytes]) -> Iterator[Item]:
+def _mbox_items(path: str, file: IO[bytes], head: bytes) -> Iterator[Item]:
     def read(start: int, end: int) -> Message:
         limits.enforce(end - start, limits.MESSAGE_BYTES, "message bytes")
         return read_message(_ESCAPED_FROM.sub(rb"\n\1", bytes(mbox[start:end])))
 
-    whole = file.getbuffer() if isinstance(file, io.BytesIO) else None
+    whole = memoryview(head) if len(head) < _HEAD_BYTES else None
+    whole = file.getbuffer() if isinstance(file, io.BytesIO) else whole
     with whole or mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mbox:
         starts = [0, *(separator.start() + 1 for separator in _MBOX_SEPARATOR.finditer(mbox))]
         for number, bounds in enumerate(zip(starts, [*starts[1:], len(mbox)], strict=True), 1):

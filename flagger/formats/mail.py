@@ -40,7 +40,8 @@ _HEADER_BLOCK = re.compile(
 _BODY_OR_TRANSPORT = re.compile(
     rb"\n\r?\n|^(?:received|return-path|message-id|mime-version|content-type):", re.I | re.M
 )
-_MARK = r"(?:(?:possible|probable|probably|suspected|likely) )?(?:spam|junk|bulk|스팸)"
+_MARK_WORDS = "spam", "junk", "bulk", "스팸"
+_MARK = rf"(?:(?:possible|probable|probably|suspected|likely) )?(?:{'|'.join(_MARK_WORDS)})"
 _SUBJECT_MARK = re.compile(
     rf"(?:[\[{{(<]|\*{{1,9}}) ?{_MARK}[ ?!:=(\d.)%/*-]{{0,20}}(?:[\]}})>]|\*)[*\]]*+:? *"
     rf"|^{_MARK}: *",
@@ -85,7 +86,9 @@ def read_or_refuse(raw: bytes) -> Message | Unreadable:
 
 def _read_mail(raw: bytes) -> Message:
     headers, parts = parse_mail(raw)
-    subject = _SUBJECT_MARK.sub("", subject_of(headers, parts, raw))
+    subject = subject_of(headers, parts, raw)
+    if any(map(subject.lower().__contains__, _MARK_WORDS)):
+        subject = _SUBJECT_MARK.sub("", subject)
     body, others, links = _read_parts(parts)
     text = f"{subject}\n{body}".encode(errors="replace")
     readings = tuple(f"{subject}\n{other}".encode(errors="replace") for other in others)

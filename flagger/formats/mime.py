@@ -90,11 +90,12 @@ def parse_mail(raw: bytes) -> Mail:
 def subject_of(headers: Headers, parts: list[Part], raw: bytes) -> str:
     if "subject" not in headers:
         return ""
-    if not raw.isascii() and (line := _SUBJECT.search(raw)) and not is_utf8(line[1]):
+    subject = headers["subject"][0]
+    if not subject.isascii() and (line := _SUBJECT.search(raw)) and not is_utf8(line[1]):
         # Unlabelled 8-bit text, which the parsers garble: it is in the body's charset.
         charset = next((part.charset for part in parts if part.charset), "latin1")
         return header_text(decode_labelled(b" ".join(line[1].split()), charset))
-    return header_text(headers["subject"][0])
+    return header_text(subject)
 
 
 def header_text(value: str) -> str:

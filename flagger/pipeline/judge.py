@@ -41,6 +41,7 @@ class Judge:
             self._rules = Rules(settings.rules)
         labels = (part.labels for part in (self._rules, self._corrections) if part)
         self.verdicts = tuple(dict.fromkeys(itertools.chain(model.verdicts, *labels)))
+        self.needs_origins = bool(self._rules or self._corrections)
         self.labels = self.verdicts[len(FIXED_VERDICTS) :]
 
     def warm_up(self) -> None:

@@ -70,6 +70,7 @@ def _log_odds(probability: float) -> float:
 def pass_through(judge: Judge, source: IO[bytes]) -> Iterator[bytes]:
     with tempfile.SpooledTemporaryFile(limits.MESSAGE_BYTES) as mail:
         shutil.copyfileobj(source, mail)
+        mail.seek(0)
         try:
             verdicts = judge.messages([read_message(read_limited(mail))])
         except Unreadable as error:

@@ -1,25 +1,25 @@
 """Takes claimed inbox files through the pipeline and into their queues."""
 
 import contextlib
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import structlog
 
 from flagger.errors import Unreadable, describe
-from flagger.formats.files import is_batch, read_limited
+from flagger.formats.files import is_batch
 from flagger.formats.lines import Chunk, frame, read_blocks
-from flagger.formats.mail import read_message
 from flagger.formats.spans import split_lines
 from flagger.message import CLEAN, FAILED, UNSURE, Message
 from flagger.pipeline.judge import Judge
 from flagger.pipeline.judged import Judged, Verdicts, member
 from flagger.pipeline.meter import Meter
+from flagger.pipeline.readers import read_claim
 from flagger.transport import delivery, verdict_log
 from flagger.transport.claims import Claims
 from flagger.transport.deaths import DEATHS_TO_BLAME, Deaths
@@ -29,6 +29,8 @@ from flagger.transport.queues import Queues
 log = structlog.get_logger()
 
 BLAME = f"the process died {DEATHS_TO_BLAME} times while reading this message alone"
+
+Messages = list[Message | Unreadable]
 
 
 class Sorted(NamedTuple):
@@ -61,14 +63,17 @@ class Router:
         self._judge = judge
         self._pulse = pulse
 
-    def route(self, names: list[str], deaths: Deaths | None = None) -> None:
+    def route(
+        self, names: list[str], deaths: Deaths | None = None, messages: Messages | None = None
+    ) -> None:
         """Deliver all that can be, then raise the first OSError.
 
         With `deaths`, the files were in hand at a crash, and each message is tried alone.
+        `messages` are those of the files that are no batches, if they have been read already.
         """
         batches = [name for name in names if is_batch(name)]
         files = [name for name in names if not is_batch(name)]
-        errors = self._route_files(files, deaths) if files else []
+        errors = self._route_files(files, deaths, messages) if files else []
         for name in batches:
             try:
                 if errors:
@@ -79,15 +84,17 @@ class Router:
         if errors:
             raise errors[0]
 
-    def _route_files(self, names: list[str], deaths: Deaths | None) -> list[OSError]:
+    def _route_files(
+        self, names: list[str], deaths: Deaths | None, messages: Messages | None
+    ) -> list[OSError]:
         read = self._read if deaths is None else partial(self._read_alone, deaths)
         started = time.perf_counter()
-        verdicts = self._judge.messages([read(name) for name in names])
+        verdicts = self._judge.messages(messages or [read(name) for name in names])
         verdicts.started = started
         by_verdict = defaultdict(list)
         for row, name in enumerate(names):
             by_verdict[verdicts.name(row)].append(name)
-        delivered: dict[str, Path] = {}
+        delivered: dict[str, str] = {}
         errors = []
         for verdict, group in by_verdict.items():
             try:
@@ -103,13 +110,7 @@ class Router:
 
     def _read(self, name: str) -> Message | Unreadable:
         self._pulse()
-        try:
-            with self._claims.read(name) as file:
-                return read_message(read_limited(file))
-        except Unreadable as error:
-            return error
-        except OSError as error:
-            return Unreadable(describe(error))
+        return read_claim(name, self._claims.descriptor)
 
     def _read_alone(self, deaths: Deaths, name: str) -> Message | Unreadable:
         if deaths.count(name) >= DEATHS_TO_BLAME:
@@ -119,18 +120,22 @@ class Router:
             self._judge.messages([message])
         return message
 
-    def _log_files(self, names: list[str], verdicts: Verdicts, delivered: dict[str, Path]) -> None:
+    def _log_files(self, names: list[str], verdicts: Verdicts, delivered: dict[str, str]) -> None:
         rows = [row for row, name in enumerate(names) if name in delivered]
-        paths = [str(delivered.get(name, "")) for name in names]
-        extras = {}
+        paths = [delivered.get(name, "") for name in names]
+        extras, codes = {}, verdicts.codes.tolist()
+        is_debugging = log.is_enabled_for(logging.DEBUG)
         for row in rows:
-            verdict, entry = verdicts.name(row), delivered[names[row]].name
+            verdict, entry = verdicts.names[codes[row]], paths[row].rpartition("/")[2]
             if verdict in self._queues.discard:
                 extras[row] = member("discarded", True)
             elif entry != names[row]:
                 extras[row] = member("name", names[row])
-            level = log.debug if verdict in (CLEAN, UNSURE) else log.info
-            (log.warning if verdict == FAILED else level)("routed", id=entry, **verdicts.event(row))
+            if verdict not in (CLEAN, UNSURE):
+                level = log.warning if verdict == FAILED else log.info
+                level("routed", id=entry, **verdicts.event(row))
+            elif is_debugging:
+                log.debug("routed", id=entry, **verdicts.event(row))
         try:
             records = verdicts.path_records(paths, np.array(rows, np.int64), extras)
             verdict_log.append(self._queues.root, bytes(records))

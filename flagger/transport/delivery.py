@@ -11,7 +11,6 @@ import secrets
 import shutil
 import time
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 
 from flagger.errors import Unreadable
 from flagger.transport import disk
@@ -29,17 +28,17 @@ def recover(claims: Claims, queues: Queues) -> list[str]:
 
 
 def deliver_files(
-    claims: Claims, queues: Queues, verdict: str, names: list[str], delivered: dict[str, Path]
+    claims: Claims, queues: Queues, verdict: str, names: list[str], delivered: dict[str, str]
 ) -> None:
     """`delivered` gains each file's new path, also when an OSError stops the rest."""
     if verdict in queues.discard:
         commit(claims, names, [], delivered)
-        delivered |= {name: Path(name) for name in names}
+        delivered |= {name: name for name in names}
     else:
         move_files(claims, queues[verdict], names, delivered)
 
 
-def move_files(claims: Claims, queue: Queue, names: list[str], delivered: dict[str, Path]) -> None:
+def move_files(claims: Claims, queue: Queue, names: list[str], delivered: dict[str, str]) -> None:
     try:
         queue.admit(claims.descriptor, names, delivered)
     except OSError as error:
@@ -100,7 +99,7 @@ def _copy(claims: Claims, name: str, stage: Stage) -> None:
 
 
 def commit(
-    claims: Claims, names: list[str], stages: Collection[Stage], delivered: dict[str, Path]
+    claims: Claims, names: list[str], stages: Collection[Stage], delivered: dict[str, str]
 ) -> None:
     for stage in stages:
         stage.seal()

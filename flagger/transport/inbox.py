@@ -16,7 +16,7 @@ from flagger.errors import FlaggerError
 from flagger.formats.folders import is_ignored, is_maildir
 from flagger.transport.claims import Claims
 
-BATCH_FILES = 512
+BATCH_FILES = 256
 BATCH_BYTES = 16 << 20
 
 _Signature = tuple[int, int, int, int]
@@ -66,6 +66,11 @@ class Inbox:
         """Whether the path now names another folder. Raises while it names none."""
         return not os.path.samestat(watched_folder(self.root).stat(), os.fstat(self._descriptor))
 
+    @property
+    def waiting(self) -> int:
+        """How many more files the last scan found."""
+        return len(self._ready)
+
     def look(self) -> dict[str, _Signature]:
         """The files that could be taken now, without taking any."""
         self._scan()
@@ -77,12 +82,13 @@ class Inbox:
 
     def claim_batch(self) -> list[str]:
         """Empty only if a fresh scan found nothing to take."""
-        if names := self._claim_ready():
+        if names := self.claim_scanned():
             return names
         self._scan()
-        return self._claim_ready()
+        return self.claim_scanned()
 
-    def _claim_ready(self) -> list[str]:
+    def claim_scanned(self) -> list[str]:
+        """With no new scan, so no name can be that of a claim from the same scan."""
         names: list[str] = []
         size = 0
         while self._ready and len(names) < BATCH_FILES and size < BATCH_BYTES:

@@ -17,15 +17,15 @@ from flagger.transport.queues import Queue, Queues, Stage
 
 def move_file(queues: Queues, entry: Path, target: Queue) -> Path:
     """Returns the entry's new path."""
-    delivered: dict[str, Path] = {}
+    delivered: dict[str, str] = {}
     with _claimed(queues, entry) as claims:
         delivery.move_files(claims, target, [entry.name], delivered)
-    return delivered[entry.name]
+    return Path(delivered[entry.name])
 
 
 def move_record(queues: Queues, entry: Path, record: bytes, target: Queue, moved: bytes) -> Path:
     """Take the line `record` out of a file, and put a file that holds `moved` into `target`."""
-    delivered: dict[str, Path] = {}
+    delivered: dict[str, str] = {}
     with _claimed(queues, entry) as claims, claims.read(entry.name, buffering=-1) as lines:
         claims.sync()
         source = _queue_of(entry.parent)
@@ -46,7 +46,7 @@ def move_record(queues: Queues, entry: Path, record: bytes, target: Queue, moved
         for stage in stages:
             stage.set_times(entry.name, status)
         delivery.commit(claims, [entry.name], stages, delivered)
-    return delivered[entry.name]
+    return Path(delivered[entry.name])
 
 
 def recover(queues: Queues) -> None:

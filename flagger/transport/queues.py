@@ -32,7 +32,7 @@ class Queue:
         for name in "tmp", "new", "cur":
             disk.make_folder(self.path / name)
 
-    def admit(self, source: int, names: Iterable[str], admitted: dict[str, Path]) -> None:
+    def admit(self, source: int, names: Iterable[str], admitted: dict[str, str]) -> None:
         """Rename files from the folder `source` into `new/`, noting each in `admitted`."""
         self.create()
         # The lock keeps another daemon from choosing the same free name.
@@ -45,7 +45,7 @@ class Queue:
                 taken = disk.exists(name, new) or disk.exists(name, cur)
                 entry = _unique(name) if taken else name
                 os.rename(name, entry, src_dir_fd=source, dst_dir_fd=entrance)
-                admitted[name] = self.entrance / entry
+                admitted[name] = f"{self.entrance}/{entry}"
             os.fsync(entrance)
 
 
@@ -90,7 +90,7 @@ class Stage:
     def sync(self) -> None:
         disk.sync_folder(self._sealed.parent)
 
-    def publish(self, admitted: dict[str, Path]) -> None:
+    def publish(self, admitted: dict[str, str]) -> None:
         with disk.open_folder(self._sealed) as sealed:
             self._queue.admit(sealed, sorted(os.listdir(sealed)), admitted)
         self._sealed.rmdir()
