@@ -5,12 +5,14 @@ fork would copy the locks of the daemon's other threads.
 """
 
 import contextlib
+import os
 import pickle
 import signal
 import subprocess
 import sys
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from flagger.errors import Unreadable, describe
 from flagger.formats.files import read_limited
@@ -18,6 +20,9 @@ from flagger.formats.mail import read_message
 from flagger.message import Message
 from flagger.transport import disk
 from flagger.transport.stdio import widen_pipe
+
+# The daemon has the most to do, and should never wait for a core.
+_NICENESS = 5
 
 
 def read_claim(name: str, folder: int) -> Message | Unreadable:
@@ -46,9 +51,7 @@ class Readers:
         )
         self._asked: deque[subprocess.Popen[bytes]] = deque()
         for process in self._processes:
-            assert process.stdin
             assert process.stdout
-            widen_pipe(process.stdin.fileno())
             widen_pipe(process.stdout.fileno())
 
     def ask(self, names: Sequence[str], with_origins: bool) -> None:
@@ -78,12 +81,17 @@ def serve() -> None:
     # systemd and terminals signal the whole group, while the daemon still finishes its batches.
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)
-    folder = int(sys.argv[1])
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        names, with_origins = pickle.load(sys.stdin.buffer)
-        parts = slice(None if with_origins else Message._fields.index("origin"))
-        messages = (read_claim(name, folder) for name in names)
-        pickle.dump(
-            [m[parts] if isinstance(m, Message) else m for m in messages], sys.stdout.buffer
-        )
-        sys.stdout.buffer.flush()
+    with contextlib.suppress(OSError):
+        os.nice(_NICENESS)
+    # Questions are taken in while an answer is being written, or both sides could wait for ever.
+    with ThreadPoolExecutor(1) as thread:
+        while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+            work = thread.submit(_answer, int(sys.argv[1]), *pickle.load(sys.stdin.buffer))
+            work.add_done_callback(lambda done: done.exception() and os._exit(1))
+
+
+def _answer(folder: int, names: list[str], with_origins: bool) -> None:
+    parts = slice(None if with_origins else Message._fields.index("origin"))
+    messages = (read_claim(name, folder) for name in names)
+    pickle.dump([m[parts] if isinstance(m, Message) else m for m in messages], sys.stdout.buffer)
+    sys.stdout.buffer.flush()

@@ -16,7 +16,7 @@ from flagger.errors import FlaggerError
 from flagger.formats.folders import is_ignored, is_maildir
 from flagger.transport.claims import Claims
 
-BATCH_FILES = 256
+BATCH_FILES = 512
 BATCH_BYTES = 16 << 20
 
 _Signature = tuple[int, int, int, int]
