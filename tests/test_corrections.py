@@ -6,6 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import re2
+from hypothesis import given
+from hypothesis import strategies as st
 from support import (
     CLEAN_TEXT,
     FLAGGER,
@@ -19,8 +22,12 @@ from support import (
     wait_until,
 )
 
+from flagger.config import Rule
+from flagger.formats.batch import Batch
+from flagger.message import Message
 from flagger.model.facts import STARTER, read_facts
 from flagger.model.file import load_model
+from flagger.pipeline.rules import Rules
 
 LIVE = Path("state/model.npz")
 
@@ -189,3 +196,13 @@ def test_retention_deletes_only_from_the_queue_named(model, daemon):
     deliver(box, "b", mail(CLEAN_TEXT))
     daemon("--model", model).wait_for("expired")
     assert queued() == [Path("queues/spam/new/a")]
+
+
+@given(
+    st.lists(st.text("ab \n", max_size=4), max_size=150),
+    st.sampled_from([r"^a$", r"\Aab?\z", r"(?-m)^b", r"\bb\b", r"a\Bb", r"a\sb", "^$", "a|^b"]),
+)
+def test_a_rule_matches_in_a_batch_just_what_it_matches_alone(texts, pattern):
+    batch = Batch.of([Message(text.encode()) for text in texts])
+    found = Rules([Rule("r", pattern, "spam")]).first_matches(batch, [], [])
+    assert list(found) == [row for row, text in enumerate(texts) if re2.search(pattern, text)]

@@ -229,3 +229,25 @@ def test_a_million_messages_leave_memory_and_open_files_flat(model, daemon):
     (pages, files), (later_pages, later_files) = usage_after(4), usage_after(20)
     assert later_pages < 1.15 * pages
     assert later_files <= files + 4
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core uses no reader processes")
+@pytest.mark.parametrize("victim", ["a reader", "the daemon", "nobody"])
+def test_a_backlog_that_other_processes_parse_survives_their_death(model, ledger, daemon, victim):
+    Path("config.yaml").write_text("rules: [{name: r, header: Subject, match: hello, verdict: x}]")
+    box = maildir("inbox")
+    for number in range(8000):
+        deliver(box, *(ledger.file() if number % 1000 else ledger.lines(3)))
+    running = daemon("--model", model, ready=False)
+    pid = running.process.pid
+    readers = wait_until(lambda: Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+    if victim == "a reader":
+        os.kill(int(readers[0]), signal.SIGKILL)
+    elif victim == "the daemon":
+        running.kill()
+        running = daemon("--model", model)
+    wait_until(lambda: not os.listdir(box / "new"))
+    assert running.stop() == 0
+    ledger.check(Path("queues"))
+    assert len(queued(verdict="x")) == 7992
+    assert len(running.events("a reader process died")) == (victim == "a reader")

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import gc
 import importlib
 import io
 import os
@@ -28,6 +29,8 @@ flagger.add_command(learn.forget)
 def main() -> None:
     # No work here is dense algebra, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # By default the collector walks each batch or corpus many times over, and finds nothing.
+    gc.set_threshold(50_000, 50)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -33,5 +33,6 @@ def command(
     loaded = load_config(config, model=model, text_fields=text_fields)
     view = verdict_views.as_json if as_json else verdict_views.as_text
     reading = ReadOptions(loaded.settings.text_fields, encoding=encoding)
-    for report in check_paths(paths, reading, partial(view, load_judge(loaded), explain)):
+    judge = load_judge(loaded)
+    for report in check_paths(paths, reading, partial(view, judge, explain), judge.needs_origins):
         write_out(report)

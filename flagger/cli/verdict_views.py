@@ -28,12 +28,13 @@ def as_json(judge: Judge, explain: bool, items: list[Item]) -> bytes:
 
 def as_text(judge: Judge, explain: bool, items: list[Item]) -> bytes:
     verdicts = judge.messages([item.message for item in items])
-    lines = []
+    names = [verdicts.names[code] for code in verdicts.codes.tolist()]
+    lines, scores = [], verdicts.scores.tolist()
     for row, (place, message, _) in enumerate(items):
         if not isinstance(message, Message):
-            lines.append(f"{verdicts.name(row):8} {'-':9}  {harmless(f'{place}: {message}')}")
+            lines.append(f"{names[row]:8} {'-':9}  {harmless(f'{place}: {message}')}")
             continue
-        lines.append(f"{verdicts.name(row):8} {verdicts.scores[row]:.7f}  {harmless(place)}")
+        lines.append(f"{names[row]:8} {scores[row]:.7f}  {harmless(place)}")
         if row in verdicts.notes:
             cause, name = verdicts.notes[row]
             lines[-1] += harmless(f" (rule {name})") if cause == "rule" else " (correction)"

@@ -1,12 +1,17 @@
 """Logs the verdicts that an inbox's files would get, and touches nothing."""
 
+import contextlib
+import itertools
 import time
 
 import structlog
 
 from flagger.daemon.service import IDLE_SECONDS, Service
-from flagger.formats.files import Item, read_inbox_file
-from flagger.pipeline.checking import in_batches
+from flagger.errors import Unreadable
+from flagger.formats.files import is_batch
+from flagger.formats.lines import frame, read_blocks
+from flagger.pipeline.readers import read_claim
+from flagger.transport import disk
 from flagger.transport.inbox import Inbox
 
 log = structlog.get_logger()
@@ -19,14 +24,10 @@ def watch_inbox(service: Service, once: bool) -> None:
     judged: set[object] = set()
     while not service.signals.stop:
         present = inbox.look()
-        fresh = (
-            str(inbox.folder / name) for name, mark in present.items() if (name, mark) not in judged
-        )
-        options = service.config.settings.text_fields
-        for batch in in_batches(item for path in fresh for item in read_inbox_file(path, options)):
-            _log_verdicts(service, batch)
-            if service.signals.stop:
-                return
+        for name, mark in present.items():
+            if (name, mark) not in judged and not service.signals.stop:
+                with contextlib.suppress(FileNotFoundError, Unreadable):
+                    _log_verdicts(service, name, inbox.descriptor)
         judged = set(present.items())
         if once and inbox.next_settled is None:
             return
@@ -35,7 +36,15 @@ def watch_inbox(service: Service, once: bool) -> None:
         )
 
 
-def _log_verdicts(service: Service, batch: list[Item]) -> None:
-    verdicts = service.judge().messages([item.message for item in batch])
-    for row, item in enumerate(batch):
-        log.info("would route", id=item.place.rpartition("/")[2], **verdicts.event(row))
+def _log_verdicts(service: Service, name: str, folder: int) -> None:
+    if is_batch(name):
+        numbers = itertools.count(1)
+        with disk.open_regular(name, folder) as file:
+            for chunk in frame(read_blocks(file)):
+                verdicts = service.judge().chunk(chunk, "jsonl").verdicts
+                for row in verdicts.rows().tolist():
+                    log.info("would route", id=f"{name}:{next(numbers)}", **verdicts.event(row))
+    else:
+        verdicts = service.judge().messages([read_claim(name, folder)])
+        if disk.exists(name, folder):
+            log.info("would route", id=name, **verdicts.event(0))

@@ -19,7 +19,7 @@ class Dictionary(NamedTuple):
 
     @classmethod
     def spelled(cls, kinds: NDArray[np.uint8], text: str, lengths: Ints) -> "Dictionary":
-        chars = np.frombuffer(text.encode("utf-32-le"), np.int32).copy()
+        chars = np.array([text]).view(np.int32)[: len(text)]
         return cls(kinds, chars, np.append(0, np.cumsum(lengths, dtype=np.int64)))
 
     def text(self) -> str:

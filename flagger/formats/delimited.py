@@ -54,7 +54,7 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
                 end = first + reader.line_num
                 if end - start > 1 and _are_whole_rows(lines[start:end], delimiter):
                     break
-                if any(cell.strip() for cell in cells):
+                if any(map(str.strip, cells)):
                     yield Row(start + 1, cells)
                 start = end
             else:
@@ -62,7 +62,7 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
         # On this line a quote is just a character, unless it encloses a whole cell.
         cells = [_unquoted(cell) for cell in lines[start].rstrip("\r\n").split(delimiter)]
         start += 1
-        if any(cell.strip() for cell in cells):
+        if any(map(str.strip, cells)):
             yield Row(start, cells)
 
 

@@ -1,6 +1,5 @@
 """The messages in one file: a mail or text, an mbox, a table, JSON Lines or plain lines."""
 
-import contextlib
 import gzip
 import io
 import json
@@ -68,20 +67,6 @@ def read_file(path: str, options: ReadOptions, as_lines: bool = False) -> Iterat
         yield Item(path, Unreadable(error.strerror or str(error)))
     except Unreadable as error:
         yield Item(path, error)
-
-
-def read_inbox_file(path: str, text_fields: tuple[str, ...]) -> Iterator[Item]:
-    """As the daemon takes it: a batch of records, or else one message."""
-
-    def read() -> Message:
-        with open(path, "rb") as file:
-            return read_message(read_limited(file))
-
-    if is_batch(path):
-        yield from read_file(path, ReadOptions(text_fields))
-    else:
-        with contextlib.suppress(FileNotFoundError):
-            yield _attempt(path, read)
 
 
 def read_labelled_file(path: str, options: ReadOptions) -> Iterator[Item]:

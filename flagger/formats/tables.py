@@ -65,7 +65,10 @@ def _is_text_name(name: str) -> bool:
 
 
 def _width(cells: list[str]) -> int:
-    return max((n for n, cell in enumerate(cells, 1) if cell.strip()), default=0)
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
 
 
 def _column(rows: Sequence[Row], index: int) -> list[str]:
@@ -173,4 +176,4 @@ def _read_row(row: Row, layout: _Layout, delimiter: str) -> TableRow:
         text = layout.texts[-1]
         cells[text : text + surplus + 1] = [delimiter.join(cells[text : text + surplus + 1])]
     label = None if layout.label is None else cells[layout.label]
-    return TableRow(row.line, "\n".join(cells[index] for index in layout.texts), label)
+    return TableRow(row.line, "\n".join(map(cells.__getitem__, layout.texts)), label)

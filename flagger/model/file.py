@@ -92,7 +92,7 @@ def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
         if _BASE_NAME in archive.namelist():
             arrays["base"] = load_model(path, io.BytesIO(archive.read(_BASE_NAME)))
         take = arrays.pop
-        text = take("term_text").tobytes().decode()
+        text = str(take("term_text").data, "utf-8")
         model = Model(
             facts,
             alphabet.Alphabet(take("cells"), take("expansions")),

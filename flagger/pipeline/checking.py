@@ -21,16 +21,23 @@ _BATCH_ITEMS = 4096
 _BATCH_BYTES = 4 << 20
 
 
-def check_paths(paths: Sequence[str], options: ReadOptions, report: Report) -> Iterator[bytes]:
+def check_paths(
+    paths: Sequence[str], options: ReadOptions, report: Report, with_origins: bool
+) -> Iterator[bytes]:
     """What `report` says of each batch of messages, in order."""
+
+    def reports(files: list[str]) -> Iterator[bytes]:
+        items: Iterable[Item] = (item for file in files for item in read_file(file, options))
+        return map(report, _in_batches(items if with_origins else map(_without_origin, items)))
+
     files = files_of(paths)
     if len(files) <= _FILES_PER_TASK or worker_count() == 1:
-        yield from _reports(files, options, report)
+        yield from reports(files)
         return
     # Parsing mail holds the GIL, so this takes processes. Forked, they share the loaded model.
     tasks = [files[n : n + _FILES_PER_TASK] for n in range(0, len(files), _FILES_PER_TASK)]
     context = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(worker_count(), context, _start_worker, (options, report))
+    pool = ProcessPoolExecutor(worker_count(), context, _start_worker, (reports,))
     try:
         yield from pool.map(_run_task, tasks)
     except BrokenExecutor:
@@ -39,11 +46,17 @@ def check_paths(paths: Sequence[str], options: ReadOptions, report: Report) -> I
         pool.shutdown(cancel_futures=True)
 
 
-def _reports(files: Iterable[str], options: ReadOptions, report: Report) -> Iterator[bytes]:
-    return map(report, in_batches(item for file in files for item in read_file(file, options)))
+def _without_origin(item: Item) -> Item:
+    """A batch that keeps every header does not fit the processor's cache."""
+    place, message, _ = item
+    return (
+        Item(place, Message(*message[:3]))
+        if isinstance(message, Message) and message.fields
+        else item
+    )
 
 
-def in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+def _in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
     batch: list[Item] = []
     size = 0
     for item in items:
@@ -56,12 +69,12 @@ def in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
         yield batch
 
 
-_job: tuple[ReadOptions, Report]
+_job: Callable[[list[str]], Iterator[bytes]]
 
 
-def _start_worker(options: ReadOptions, report: Report) -> None:
+def _start_worker(job: Callable[[list[str]], Iterator[bytes]]) -> None:
     global _job
-    _job = options, report
+    _job = job
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_leave_with_parent, daemon=True).start()
 
@@ -73,4 +86,4 @@ def _leave_with_parent() -> None:
 
 
 def _run_task(files: list[str]) -> bytes:
-    return b"".join(_reports(files, *_job))
+    return b"".join(_job(files))

@@ -16,9 +16,6 @@ from flagger.model.file import load_model
 from flagger.model.model import Model
 from flagger.pipeline.judge import Judge
 
-# Python's own 700 has the collector walk each batch of messages several times over.
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
-
 
 def load_judge(config: Config, examples: list[Example] | None = None) -> Judge:
     examples = read_examples(config.examples) if examples is None else examples
@@ -26,7 +23,6 @@ def load_judge(config: Config, examples: list[Example] | None = None) -> Judge:
     judge.warm_up()
     # Spares the collector numba's many objects, in each pass and at exit.
     gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     return judge
 
 

@@ -40,14 +40,14 @@ class Inbox:
         self.folder = watched_folder(root)
         self.settle = settle
         self._report = report
-        self._descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        self.descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             if lock:
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            os.close(self._descriptor)
+            os.close(self.descriptor)
             raise FlaggerError(f"{root}: another flagger is already watching this inbox") from None
-        self.claims = Claims(self.folder, self._descriptor)
+        self.claims = Claims(self.folder, self.descriptor)
         self._ready: deque[str] = deque()
         self._unchanged_since: dict[str, tuple[_Signature, float]] = {}
         self._refused: dict[str, _Signature] = {}
@@ -56,7 +56,7 @@ class Inbox:
 
     def close(self) -> None:
         self.claims.close()
-        os.close(self._descriptor)
+        os.close(self.descriptor)
 
     @property
     def is_maildir(self) -> bool:
@@ -64,7 +64,7 @@ class Inbox:
 
     def was_replaced(self) -> bool:
         """Whether the path now names another folder. Raises while it names none."""
-        return not os.path.samestat(watched_folder(self.root).stat(), os.fstat(self._descriptor))
+        return not os.path.samestat(watched_folder(self.root).stat(), os.fstat(self.descriptor))
 
     @property
     def waiting(self) -> int:
@@ -78,7 +78,7 @@ class Inbox:
         return {name: _signature(s) for name, s in found if s and stat.S_ISREG(s.st_mode)}
 
     def _may_read(self, name: str) -> bool:
-        return os.access(name, os.R_OK, dir_fd=self._descriptor)
+        return os.access(name, os.R_OK, dir_fd=self.descriptor)
 
     def claim_batch(self) -> list[str]:
         """Empty only if a fresh scan found nothing to take."""
@@ -99,7 +99,7 @@ class Inbox:
         return names
 
     def _scan(self) -> None:
-        names = [name for name in os.listdir(self._descriptor) if not is_ignored(name)]
+        names = [name for name in os.listdir(self.descriptor) if not is_ignored(name)]
         if self._refused:
             self._refused = {name: self._refused[name] for name in self._refused.keys() & names}
             names = [name for name in names if not self._is_still_refused(name)]
@@ -107,7 +107,7 @@ class Inbox:
 
     def _stat(self, name: str) -> os.stat_result | None:
         with contextlib.suppress(FileNotFoundError):
-            return os.stat(name, dir_fd=self._descriptor, follow_symlinks=False)
+            return os.stat(name, dir_fd=self.descriptor, follow_symlinks=False)
         return None
 
     def _is_still_refused(self, name: str) -> bool:
@@ -153,7 +153,7 @@ class Inbox:
             except FileNotFoundError:
                 return None
             except PermissionError:
-                if not os.access(".", os.W_OK, dir_fd=self._descriptor):
+                if not os.access(".", os.W_OK, dir_fd=self.descriptor):
                     raise
                 reason = "no permission to move it"
             else:
