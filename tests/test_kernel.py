@@ -152,11 +152,11 @@ def test_spam_at_the_end_of_a_very_long_text_still_decides(loaded):
     assert loaded.judge(Batch.of([padded])).scores[0] > 0.9
 
 
-@pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="this is that run")
-def test_the_kernels_stay_in_bounds():
+def test_the_kernels_stay_in_bounds(request):
+    others = "-k", f"not {request.node.name}"
     files = [__file__, Path(__file__).with_name("test_records.py")]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files],
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *others, *files],
         env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
         capture_output=True,
         text=True,
