@@ -22,7 +22,7 @@ _MAIL_LABELS = {
     "ascii": "",
 }
 _EXTEND_ASCII = frozenset(("", "us-ascii", "utf-8", "iso-8859-1", "windows-1252"))
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")
+_NOT_WESTERN = re.compile(rb"[\x80-\xff][\x80-\xff]{3}")  # {4} is searched for more slowly
 
 
 def is_utf8(raw: bytes) -> bool:

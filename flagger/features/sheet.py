@@ -30,6 +30,7 @@ _POWERS = np.cumprod(np.array([1] + [_BASE] * 255, np.uint64))
 
 class Sheet(NamedTuple):
     cells: NDArray[np.int32]
+    marks: NDArray[np.int32]
     chars: NDArray[np.int32]
     sums: NDArray[np.uint64]
     edges: NDArray[np.int32]
@@ -48,6 +49,7 @@ def new_sheet(text_bytes: int, longest_ngram: int) -> Sheet:
     terms = (longest_ngram + 1) * cells
     return Sheet(
         cells=np.empty(cells, np.int32),
+        marks=np.empty(cells, np.int32),
         chars=np.empty(4 * cells, np.int32),
         sums=np.zeros(4 * cells + 1, np.uint64),
         edges=np.empty(cells, np.int32),
@@ -77,8 +79,8 @@ def sum_chars(sheet: Sheet, start: int, end: int) -> None:
 def key_of(sheet: Sheet, kind: int, start: int, end: int) -> np.uint64:
     length = end - start
     power = _POWERS[at(length & 127)]
-    for _ in range(length >> 7):
-        power *= _POWERS[128]
+    if length >= 128:
+        power *= _POWERS[128] ** np.uint64(length >> 7)
     key = (sheet.sums[at(end)] - sheet.sums[at(start)] * power) * _BASE + np.uint64(kind)
     key = (key ^ key >> np.uint64(32)) * _MIXER
     return np.uint64(key | np.uint64(1))  # 0 marks a free slot in tables

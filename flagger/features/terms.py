@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from flagger.features.alphabet import (
     CASELESS,
     CHAR_MASK,
@@ -37,16 +35,20 @@ from flagger.jit import at, step
 from flagger.message import FIRST_FIELD_TAG
 
 _BLANK = ord(" ")
-# By class and character. All beyond ASCII share the last column.
-_SHAPES = np.zeros((8, 129), np.uint8)
-_SHAPES.T[:, [SPACE, SYMBOL, IDEOGRAPH, LOWER, UPPER, CASELESS, DIGIT]] = list(b" *HaAH0")
-_SHAPES[SYMBOL, :128] = range(128)
-# A token is a run of letters and digits, a run of symbols, or one ideograph.
-_RICH_RUNS = np.minimum(np.arange(8), LOWER)
-_PLAIN_RUNS = np.where(_RICH_RUNS == SYMBOL, SPACE, _RICH_RUNS)
-_ENDS_TOKEN = np.array(
-    [a != SPACE and (a != b or a == IDEOGRAPH) for a in range(8) for b in range(8)]
-)
+_SHAPES = {
+    SPACE: " ",
+    SYMBOL: "*",
+    IDEOGRAPH: "H",
+    LOWER: "a",
+    UPPER: "A",
+    CASELESS: "H",
+    DIGIT: "0",
+}
+_SHAPE_BYTES = sum(ord(shape) << 8 * kind for kind, shape in _SHAPES.items())
+# Branches on characters could not be predicted. So a vectorised pass gives each cell a mark, which
+# is a character above these flags, and a second pass adds the flags to its counters.
+_ENDS, _KEPT, _CONTINUES = 1, 2, 4
+_MARK_BITS = 3
 
 
 @step
@@ -100,28 +102,60 @@ def add_subwords(sheet: Sheet, first: int, start: int, end: int) -> int:
 @step
 def _split(tokeniser: Tokeniser, sheet: Sheet, cells: int, written: int) -> tuple[int, int]:
     """Spell the tokens with a blank around each. Token t lies between blanks `edges[t : t + 2]`."""
-    chars, edges = sheet.chars, sheet.edges
-    longest = LONGEST_TOKEN if tokeniser.rich else cells + 1
-    runs = _RICH_RUNS if tokeniser.rich else _PLAIN_RUNS
-    chars[at(written)], edges[0] = _BLANK, written
-    written += 1
-    tokens, previous, last_edge = 0, SPACE, written
+    chars, edges, marks = sheet.chars, sheet.edges, sheet.marks
     sheet.cells[at(cells)] = 0  # a closing space
-    # Written without branches, which could not be predicted here.
+    marks[0] = _token_mark(tokeniser, 0, sheet.cells[0])
+    for index in range(_in_whole_vectors(cells)):
+        before, cell = sheet.cells[at(index)], sheet.cells[at(index + 1)]
+        marks[at(index + 1)] = _token_mark(tokeniser, before, cell)
+    if tokeniser.rich:
+        _cut_long_tokens(sheet, cells)
+    chars[at(written)], edges[0] = _BLANK, written
+    tokens, written = 0, written + 1
     for index in range(cells + 1):
-        cell = sheet.cells[at(index)]
-        run = int(runs[at(class_of(cell))])
-        ends = _ENDS_TOKEN[at(previous << 3 | run)] | (written - last_edge == longest)
+        mark = int(marks[at(index)])
         chars[at(written)], edges[at(tokens + 1)] = _BLANK, written
-        tokens += ends
-        written += ends
-        last_edge = written if ends else last_edge
-        chars[at(written)] = cell & CHAR_MASK
-        written += run != SPACE
-        previous = run
+        tokens += mark & _ENDS
+        written += mark & _ENDS
+        chars[at(written)] = mark >> _MARK_BITS
+        written += (mark & _KEPT) // _KEPT
     if tokeniser.shortest_token > 1 or len(tokeniser.stop_keys):
         tokens = _drop_tokens(tokeniser, sheet, tokens)
     return tokens, edges[at(tokens)] + 1
+
+
+@step
+def _in_whole_vectors(cells: int) -> int:
+    """Marking some spare cells is quicker than marking the last few one by one."""
+    return (cells + 15) & ~15
+
+
+@step
+def _token_mark(tokeniser: Tokeniser, previous: int, cell: int) -> int:
+    before, run = _run_of(tokeniser, previous), _run_of(tokeniser, cell)
+    continues = (before == run) & (run != SPACE) & (run != IDEOGRAPH)
+    flags = _ENDS * ((before != SPACE) ^ continues) | _KEPT * (run != SPACE)
+    return (cell & CHAR_MASK) << _MARK_BITS | flags | _CONTINUES * continues
+
+
+@step
+def _run_of(tokeniser: Tokeniser, cell: int) -> int:
+    """A token is a run of letters and digits, a run of symbols, or one ideograph."""
+    run = min(class_of(cell), LOWER)
+    return SPACE if (run == SYMBOL) & (not tokeniser.rich) else run
+
+
+@step
+def _cut_long_tokens(sheet: Sheet, cells: int) -> None:
+    start = 0
+    while start + LONGEST_TOKEN < cells:
+        cut = start + LONGEST_TOKEN
+        while cut > start and sheet.marks[at(cut)] & _CONTINUES:
+            cut -= 1
+        if cut == start:
+            cut += LONGEST_TOKEN
+            sheet.marks[at(cut)] |= _ENDS
+        start = cut
 
 
 @step
@@ -228,21 +262,17 @@ def _is_digit(char: int) -> bool:
 @step
 def _add_shapes(sheet: Sheet, term: int, kind: int, cells: int, written: int) -> tuple[int, int]:
     """The shape of each run between spaces: `£1.50/Msg` is `*0.00/Aa`."""
-    chars, edges = sheet.chars, sheet.edges
-    start, edges[0] = written, written
-    shapes, previous = 0, _BLANK
-    sheet.cells[at(cells)] = 0  # a closing space
-    # Written without branches, which could not be predicted here.
+    chars, edges, marks = sheet.chars, sheet.edges, sheet.marks
+    marks[0] = _shape_mark(0, sheet.cells[0])
+    for index in range(_in_whole_vectors(cells)):
+        marks[at(index + 1)] = _shape_mark(sheet.cells[at(index)], sheet.cells[at(index + 1)])
+    shapes, start, edges[0] = 0, written, written
     for index in range(cells + 1):
-        cell = sheet.cells[at(index)]
-        cell_class = class_of(cell)
-        symbol = int(_SHAPES[at(cell_class), at(min(cell & CHAR_MASK, 128))])
-        chars[at(written)] = symbol
-        is_new = (symbol != previous) | (cell_class == DIGIT)
-        written += is_new
+        mark = int(marks[at(index)])
+        chars[at(written)] = mark >> _MARK_BITS
+        written += (mark & _KEPT) // _KEPT
         edges[at(shapes + 1)] = written
-        shapes += is_new & (cell_class == SPACE)
-        previous = symbol
+        shapes += mark & _ENDS
     sum_chars(sheet, start, written)
     for shape in range(shapes):
         left = edges[at(shape)]
@@ -250,3 +280,16 @@ def _add_shapes(sheet: Sheet, term: int, kind: int, cells: int, written: int) ->
             sheet, term, kind, left, min(edges[at(shape + 1)] - 1, left + LONGEST_TOKEN)
         )
     return term, written
+
+
+@step
+def _shape_mark(previous: int, cell: int) -> int:
+    shape = _shape_of(cell)
+    is_new = (shape != _shape_of(previous)) | (class_of(cell) == DIGIT)
+    return shape << _MARK_BITS | _KEPT * is_new | _ENDS * (is_new & (class_of(cell) == SPACE))
+
+
+@step
+def _shape_of(cell: int) -> int:
+    is_ascii_symbol = (class_of(cell) == SYMBOL) & (cell & CHAR_MASK < 0x80)
+    return cell & CHAR_MASK if is_ascii_symbol else _SHAPE_BYTES >> 8 * class_of(cell) & 0xFF

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -86,6 +87,8 @@ def find_field(record: Any, path: str) -> Any:
 
 def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
     """The named fields joined, or with none named, the subject and the first usual text field."""
+    if len(fields) == 1 and type(text := find_field(record, fields[0])) is str:
+        return text.encode("utf-8", "replace")
     if fields:
         values = [value for path in fields if (value := find_field(record, path)) is not MISSING]
         if not values:
@@ -96,19 +99,29 @@ def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
     text = record.get("text")
     if text and type(text) is str and "subject" not in record and "Subject" not in record:
         return text.encode("utf-8", "replace")
-    by_name = {key.strip().lower(): value for key, value in record.items()}
-    values = [by_name[name] for name in _FIELD_NAMES if name in by_name]
-    if not values:
+    text_keys, subject_key = _usual_keys(*record)
+    for key in text_keys:
+        if value := record[key]:
+            break
+    else:
+        value = record[text_keys[0]]
+    body = record_text(value) if type(value) is dict else _as_text(value)
+    subject = record.get(subject_key)
+    return _as_text(subject) + b"\n" + body if type(subject) is str else body
+
+
+@lru_cache(16)
+def _usual_keys(*keys: str) -> tuple[list[str], str | None]:
+    """Those that may hold the text, the likeliest first, and that of the subject."""
+    by_name = {key.strip().lower(): key for key in keys}
+    if not (text_keys := [by_name[name] for name in _FIELD_NAMES if name in by_name]):
         raise Unreadable("no text field: expected text, message or body; or pass --text-field")
-    value = next((value for value in values if value), values[0])
-    body = record_text(value, ()) if isinstance(value, dict) else _as_text(value)
-    subject = by_name.get("subject")
-    return _as_text(subject) + b"\n" + body if isinstance(subject, str) else body
+    return text_keys, by_name.get("subject")
 
 
 def _as_text(value: Any) -> bytes:
     if isinstance(value, str):
-        return value.encode(errors="replace")
+        return value.encode("utf-8", "replace")
     if value is None:
         raise Unreadable("the text is null; if this is journalctl's output, pass it --all")
     if isinstance(value, list):

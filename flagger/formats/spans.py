@@ -19,8 +19,8 @@ class Spans(NamedTuple):
         return self.data[self.starts[index] : self.ends[index]].tobytes()
 
     def items(self) -> list[bytes]:
-        data = self.data.tobytes()
-        return list(map(data.__getitem__, map(slice, self.starts.tolist(), self.ends.tolist())))
+        data, bounds = self.data.tobytes(), (self.starts.tolist(), self.ends.tolist())
+        return [data[start:end] for start, end in zip(*bounds, strict=True)]
 
 
 def pack(items: Sequence[bytes]) -> Spans:

@@ -23,7 +23,7 @@ from flagger.recipes import Features
 
 Doubles = NDArray[np.float64]
 
-_REMEMBERED_WORDS = 1 << 18
+_REMEMBERED_WORDS = 1 << 19
 _SQUARE, _DOTS = 2, 3
 
 

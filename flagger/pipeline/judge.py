@@ -4,7 +4,6 @@ import base64
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from flagger.config import LineFormat, Settings
@@ -73,7 +72,7 @@ class Judge:
     def _records(self, records: Records, format: LineFormat) -> JudgedLines:
         started, fields = time.perf_counter(), self.settings.text_fields
         if format == "jsonl":
-            read_json(records, partial(record_text, fields=fields) if fields else record_text)
+            read_json(records, (lambda r: record_text(r, fields)) if fields else record_text)
         elif format == "journal":
             read_json(records, journal_text)
 
