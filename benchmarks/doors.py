@@ -1,0 +1,182 @@
+"""Times each interface on one message and on many, for four kinds of message.
+
+    python benchmarks/doors.py CORPORA [doors] [review]
+
+The messages are test halves, repeated to the count. Each figure is one run.
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import shlex
+import subprocess
+import tempfile
+import time
+import timeit
+import urllib.request
+from collections import defaultdict
+from pathlib import Path
+from urllib.parse import urlencode
+
+import corpora
+from client import exchange, http_request, spamd_request
+from servers import HTTP, SPAMD, serving
+from speed import FLAGGER, best_seconds, shell
+
+import flagger
+
+KINDS = {"imdb": 50_000, "ko_curse": 500_000, "csdmc": 20_000, "bgl": 500_000}
+MAIL = "csdmc"
+# For the doors that take one message at a time.
+SAMPLE = 2000
+RULES = """rules:
+  - {name: wallets, match: '(?i)seed phrase', verdict: unsure}
+  - {name: invoices, match: 'Invoice \\d+', verdict: clean}
+"""
+LISTEN = f"--spamd 127.0.0.1:{SPAMD} --http 127.0.0.1:{HTTP}"
+
+
+def examples(folder, name, half):
+    if name == MAIL:
+        return [(raw, label) for _, label, raw in corpora.mails(folder, name, half)]
+    rows = corpora.texts(folder, name, half)
+    return [(" ".join(row["text"].split()), row["label"]) for row in rows]
+
+
+def save(rows, place):
+    """Labelled, as `retrain` reads them. Gives the source's name."""
+    if isinstance(rows[0][0], str):
+        records = (json.dumps({"text": text, "label": label}) for text, label in rows)
+        Path(f"{place}.jsonl").write_text("".join(f"{record}\n" for record in records))
+        Path(f"{place}.txt").write_text("".join(f"{text}\n" for text, _ in rows))
+        return f"{place}.jsonl"
+    for number, (raw, label) in enumerate(rows):
+        Path(place, label).mkdir(parents=True, exist_ok=True)
+        Path(place, label, f"{number}.eml").write_bytes(raw)
+    return place
+
+
+def commands(name, place):
+    """Each door's command, and what to run before it."""
+    source = place if name == MAIL else f"{place}.jsonl"
+    fill = "rm -rf inbox queues; mkdir -p inbox/new inbox/cur"
+    fill += f"; find {source} -type f | xargs cp -lt inbox/new"
+    doors = {
+        "`run --once`": "run --once --inbox inbox",
+        "`check`": f"check --json {source}",
+        "`evaluate`": f"evaluate {source}",
+    }
+    if name == MAIL:
+        doors["With two rules"] = f"check --json --config rules.yaml {source}"
+    else:
+        lines = f"--format {'log' if name == 'bgl' else 'lines'} <{place}.txt"
+        doors |= {
+            "`filter`": f"filter {lines}",
+            "`filter --only`": f"filter --only unsure {lines}",
+            "`filter --format jsonl`": f"filter --format jsonl <{source}",
+            "`run --stdin`": f"run --stdin {lines}",
+            "With two rules": f"filter --config rules.yaml {lines}",
+        }
+    return {door: (f"{FLAGGER} {command} >out", fill) for door, command in doors.items()}
+
+
+def seconds(call):
+    return timeit.timeit(call, number=1)
+
+
+def rates(folder, name, count):
+    """Each door with its messages a second, and for a command, its seconds on one message."""
+    train, test = examples(folder, name, "train"), examples(folder, name, "test")
+    many = list(itertools.islice(itertools.cycle(test), count))
+    retrain = f"{FLAGGER} retrain --recipe {'logs' if name == 'bgl' else 'default'}"
+    taken = best_seconds(f"{retrain} {save(train, 'train')} >out", runs=1)
+    yield "`retrain`", len(train) / taken, None
+    Path("rules.yaml").write_text(RULES)
+    save(many, "many")
+    save(many[:1], "one")
+    for door, large in commands(name, "many").items():
+        small = None if door == "`evaluate`" else best_seconds(*commands(name, "one")[door])
+        yield door, count / best_seconds(*large, runs=1), small
+    explain = f"{FLAGGER} check --explain {save(many[:SAMPLE], 'sample')} >out"
+    yield "`check --explain`", SAMPLE / best_seconds(explain, runs=1), None
+
+    texts, model = [text for text, _ in many], flagger.load("state/model.npz")
+    sample = texts[:SAMPLE]
+    model.explain(texts[0]), model.classify(texts[0])
+    yield "`Model.score`", count / seconds(lambda: model.score(texts)), None
+    for method in model.classify, model.explain:
+        taken = seconds(lambda method=method: list(map(method, sample)))
+        yield f"`Model.{method.__name__}`", SAMPLE / taken, None
+
+    if name == MAIL:
+        kind, bodies, mails = "message/rfc822", sample, sample
+    else:
+        kind, bodies = "application/json", [json.dumps({"text": text}).encode() for text in sample]
+        mails = [f"Subject: hello\n\n{text}".encode() for text in sample]
+    with serving("flagger", f"{FLAGGER} run --no-inbox {LISTEN}", HTTP):
+        for door, port, requests in (
+            ("HTTP", HTTP, [http_request("/v1/check", body, True, kind) for body in bodies]),
+            ("spamd", SPAMD, list(map(spamd_request, mails))),
+        ):
+            start = time.perf_counter()
+            replies = exchange(port, requests, keep_alive=port == HTTP)
+            yield door, SAMPLE / (time.perf_counter() - start), None
+            assert all(reply.split()[1] in (b"200", b"0") for reply in replies)
+
+
+def time_doors(folder):
+    table, alone = defaultdict(dict), defaultdict(list)
+    for name, count in KINDS.items():
+        Path(name).mkdir()
+        with contextlib.chdir(name):
+            for door, rate, one in rates(folder, name, count):
+                table[door][name] = f"{float(f'{rate:.2g}'):,.0f}"
+                alone[door] += [one] if one else []
+    print("| Door |", " | ".join(KINDS), "| One message |")
+    for door, row in table.items():
+        cells = " | ".join(row.get(name, "") for name in KINDS)
+        print(f"| {door} | {cells} | {f'{max(alone[door]):.2f} s' if alone[door] else ''} |")
+
+
+def time_review(folder, count=100_000):
+    mails = itertools.cycle(raw for raw, _ in examples(folder, MAIL, "test"))
+    Path("queues/unsure/new").mkdir(parents=True)
+    for number in range(count):
+        Path(f"queues/unsure/new/{number}.eml").write_bytes(next(mails))
+    shell("sync")
+    print(f"`status`, {count:,} queued: {best_seconds(f'{FLAGGER} status >out'):.2f} s")
+    token = subprocess.check_output(shlex.split(f"{FLAGGER} token"), text=True).strip()
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+
+    def ask(path, body=None):
+        data = body and json.dumps(body).encode()
+        request = urllib.request.Request(f"http://127.0.0.1:{HTTP}{path}", data, headers)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+            return json.load(reply)
+
+    def search(text):
+        after = ""
+        while after is not None:
+            after = ask(f"{listing}&{urlencode({'search': text, 'after': after})}")["next"]
+
+    listing = "/v1/messages?queue=unsure"
+    with serving("flagger", f"{FLAGGER} run --no-inbox {LISTEN}", HTTP):
+        print(f"First page: {seconds(lambda: ask(listing)):.2f} s")
+        decision = {"queue": "unsure", "id": ask(listing)["messages"][0]["id"], "label": "clean"}
+        print(f"A decision: {seconds(lambda: ask('/v1/decide', decision)):.2f} s")
+        print(f"First search, of every message: {seconds(lambda: search('xyzzy1')):.2f} s")
+        print(f"Next search: {seconds(lambda: search('xyzzy2')):.2f} s")
+
+
+PARTS = {"doors": time_doors, "review": time_review}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpora", type=Path)
+    parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
+    arguments = parser.parse_args()
+    corpora_folder = arguments.corpora.resolve()
+    for part in arguments.parts or PARTS:
+        with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
+            PARTS[part](corpora_folder)
