@@ -2,7 +2,8 @@
 
     python benchmarks/workers.py CORPORA
 
-Needs `redis-server`. Each rate is the best of three runs, from the first read to the empty input.
+Needs `redis-server`. Each rate is the best of three rounds, from the first read to the empty input.
+A round runs everything once, so that a slow minute of the machine falls on all alike.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import corpora
@@ -73,9 +75,6 @@ def time_worker(client, server, model):
 
 
 def compare(folder, client, server):
-    def best(field, values, measure):
-        return min(fill(client, field, values) or measure() for _ in range(3))
-
     lines = list(
         distinct_lines((r["text"] for r in corpora.texts(folder, "tweets", "test")), MESSAGES)
     )
@@ -87,23 +86,30 @@ def compare(folder, client, server):
     source = shlex.quote(str(folder / "tweets" / "train.jsonl.xz"))
     shell(f"{FLAGGER} retrain --model text.npz {source} >/dev/null")
 
-    for name, copy in ("MULTI", copy_in_a_transaction), ("a script", copy_in_a_script):
-        seconds = best("text", lines, lambda copy=copy: time_loop(client, copy))
-        print(f"Read, copy and acknowledge with {name}: {MESSAGES / seconds:,.0f} a second")
-    print("\n| Entry | A second | Worker CPU | Broker CPU | Output |\n|---|---|---|---|---|")
-    for field, values, model in (
+    entries = (
         ("text", lines, "text.npz"),
         ("json", [json.dumps({"id": n, "text": line}) for n, line in enumerate(lines)], "text.npz"),
         ("mail", [mails[n % len(mails)] for n in range(MAILS)], "mail.npz"),
-    ):
-        seconds, *costs = best(
-            field, values, lambda model=model: time_worker(client, server, model)
-        )
-        outputs = client.keys("{flagger}:[a-z]*")
-        assert sum(map(client.xlen, outputs)) == len(values)
-        size = sum(client.memory_usage(key, 0) for key in outputs) / len(values)
-        each = " | ".join(f"{cost / len(values) * 1e6:.1f} µs" for cost in costs)
-        print(f"| `{field}` | {len(values) / seconds:,.0f} | {each} | {size:,.0f} B |", flush=True)
+    )
+    loops, workers = defaultdict(list), defaultdict(list)
+    for _ in range(3):
+        for name, copy in ("MULTI", copy_in_a_transaction), ("a script", copy_in_a_script):
+            fill(client, "text", lines)
+            loops[name].append(time_loop(client, copy) / MESSAGES)
+        for field, values, model in entries:
+            fill(client, field, values)
+            costs = time_worker(client, server, model)
+            outputs = client.keys("{flagger}:[a-z]*")
+            assert sum(map(client.xlen, outputs)) == len(values)
+            costs.append(sum(client.memory_usage(key, 0) for key in outputs))
+            workers[field].append([cost / len(values) for cost in costs])
+    for name, times in loops.items():
+        print(f"Read, copy and acknowledge with {name}: {1 / min(times):,.0f} a second")
+    print("\n| Entry | A second | Worker CPU | Broker CPU | Output |\n|---|---|---|---|---|")
+    for field, rounds in workers.items():
+        seconds, worker, broker, size = min(rounds)
+        processors = f"{worker * 1e6:.1f} µs | {broker * 1e6:.1f} µs"
+        print(f"| `{field}` | {1 / seconds:,.0f} | {processors} | {size:,.0f} B |")
 
 
 def main():
