@@ -16,6 +16,7 @@ settle: 1.0
 discard: []
 
 # What a line on stdin is: lines (plain text), jsonl, log or journal.
+# The last two also mark a broker's entries as logs.
 format: lines
 # Where the text is in a JSON record or a table, such as [title, event.body].
 # Empty means the usual names: text, message, body, content and so on.

@@ -206,3 +206,10 @@ def test_a_rule_matches_in_a_batch_just_what_it_matches_alone(texts, pattern):
     batch = Batch.of([Message(text.encode()) for text in texts])
     found = Rules([Rule("r", pattern, "spam")]).first_matches(batch, [], [])
     assert list(found) == [row for row, text in enumerate(texts) if re2.search(pattern, text)]
+
+
+def test_a_corrected_journal_record_is_known_to_a_stream_of_json_lines(model):
+    line = json.dumps({"MESSAGE": SPAM_TEXT, "SYSLOG_IDENTIFIER": "sms"})
+    Path("one.jsonl").write_text(line)
+    flagger("learn", "clean", "one.jsonl")
+    assert verdicts(model, line, flags=("--format", "jsonl")) == ["clean"]

@@ -62,7 +62,9 @@ def shell():
 
 
 def test_the_readme(shell):
-    assert '{"verdict":"spam"' in shell(blocks("README.md")[1])
+    output = shell(blocks("README.md")[1])
+    assert '{"verdict":"spam"' in output
+    assert Path("site/state/model.npz").exists()
     assert queued("site/queues", "spam")
 
 

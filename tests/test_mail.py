@@ -168,6 +168,17 @@ def test_damaged_mail_is_read_or_refused(path, place, junk):
         assert isinstance(read_message(raw[:place] + junk + raw[place + 5 :]).text.decode(), str)
 
 
+@pytest.mark.parametrize(("first", "second"), [("Subject", "SUBJECT"), ("SUBJECT", "Subject")])
+def test_a_header_is_not_replaced_by_another_spelling_of_its_name(first, second):
+    raw = f"From: a@example.com\n{first}: one\n{second}: two\n\nbody".encode()
+    assert words(raw) == ["one", "body"]
+    assert read_message(raw).origin.headers["subject"] == ["one", "two"]
+
+
+def test_a_zero_font_with_a_line_height_hides():
+    assert read_html('<p style="font:0/0 a">unseen</p>').hidden == "unseen"
+
+
 def test_an_undeclared_legacy_body_is_read():
     text = "저금리 대출 상담을 지금 바로 받아 보세요"
     assert words(mail(text.encode("cp949")))[1:] == text.split()

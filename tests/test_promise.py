@@ -251,3 +251,17 @@ def test_a_backlog_that_other_processes_parse_survives_their_death(model, ledger
     ledger.check(Path("queues"))
     assert len(queued(verdict="x")) == 7992
     assert len(running.events("a reader process died")) == (victim == "a reader")
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core uses no reader processes")
+def test_stopping_the_group_while_readers_start_leaves_nothing_claimed(model, ledger, daemon):
+    box = maildir("inbox")
+    for _ in range(6000):
+        deliver(box, *ledger.file())
+    running = daemon("--model", model, ready=False, process_group=0)
+    pid = running.process.pid
+    wait_until(lambda: Path(f"/proc/{pid}/task/{pid}/children").read_text())
+    os.killpg(pid, signal.SIGTERM)
+    assert running.process.wait(60) == 0
+    assert not running.events("a reader process died")
+    assert len(queued()) + len(list(box.glob("new/[!.]*"))) == 6000

@@ -92,6 +92,26 @@ def test_json_that_other_programs_accept_is_scored_and_unchanged(judge, member):
     assert written.endswith(b'"message":%s}\n' % line)
 
 
+def test_nan_is_scored_and_comes_out_as_json(judge):
+    line = {"text": SPAM_TEXT, "a": [float("nan"), -float("inf")], "b": '"NaN" \\'}
+    written = output(judge, json.dumps(line).encode(), as_json=True)
+    assert json.loads(written, parse_constant=pytest.fail)["verdict"] == "spam"
+    assert json.loads(written)["message"] == line | {"a": [None, None]}
+
+
+def test_half_an_emoji_leaves_integers_alone(judge):
+    lines = rb'{"message":[104,105],"a":"\ud83d"}' + b'\n{"text":"hi"}'
+    as_bytes, as_text = records(output(judge, lines, as_json=True))
+    assert as_bytes["score"] == as_text["score"]
+
+
+@pytest.mark.parametrize("subject", ["subject", "Subject", "SUBJECT"])
+@pytest.mark.parametrize("body", ["text", "body", "MESSAGE"])
+def test_a_subject_counts_whatever_holds_the_text(judge, subject, body):
+    line = json.dumps({body: "the", subject: SPAM_TEXT}).encode()
+    assert records(output(judge, line, as_json=True))[0]["verdict"] == "spam"
+
+
 def test_journalds_byte_arrays_are_text(judge):
     lines = b'{"MESSAGE":[104,105]}\n{"text":"hi"}'
     as_bytes, as_text = records(output(judge, lines, as_json=True))

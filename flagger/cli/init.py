@@ -13,6 +13,8 @@ from flagger.transport.disk import make_folder
 @options.common
 def command(folder: Path, config: Path | None, model: Path | None) -> None:
     """Write a commented config.yaml and the folders."""
+    if config and folder != Path():
+        raise click.UsageError("give either DIR or --config")
     file = config or folder / "config.yaml"
     file.parent.mkdir(parents=True, exist_ok=True)
     if file.exists():

@@ -13,7 +13,6 @@ from typing import IO, Any, NamedTuple
 from flagger.charsets import decode_saved
 from flagger.errors import Unreadable
 from flagger.formats import limits
-from flagger.formats.journal import is_journal_record, journal_text
 from flagger.formats.json_text import MISSING, find_field, parse_json, record_text
 from flagger.formats.labels import LABEL_NAMES
 from flagger.formats.mail import mail_start, read_message
@@ -182,10 +181,8 @@ def record_message(record: Any, options: ReadOptions) -> Message:
     """A queue's verdict record stands for the message that it wraps; its verdict is no label."""
     if _is_verdict_record(record):
         record = record["message"]
-    is_journal = is_journal_record(record) and not options.text_fields
     fields = options.text_fields if isinstance(record, dict) else ()
-    text = journal_text(record) if is_journal else record_text(record, fields)
-    return Message(text, origin=Origin(record=record))
+    return Message(record_text(record, fields), origin=Origin(record=record))
 
 
 def _json_label(record: Any, field: str | None) -> str:

@@ -131,7 +131,7 @@ def _restyled(hiding: int, style: str) -> int:
     if declared.get("display") == "none" or _ZERO.fullmatch(declared.get("opacity", "")):
         hiding |= _REMOVED
     if size := declared.get("font-size") or declared.get("font"):
-        hiding = hiding | _TINY if _ZERO.fullmatch(size) else hiding & ~_TINY
+        hiding = hiding | _TINY if _ZERO.fullmatch(size.partition("/")[0]) else hiding & ~_TINY
     if visibility := declared.get("visibility"):
         hiding = hiding | _INVISIBLE if visibility == "hidden" else hiding & ~_INVISIBLE
     return hiding

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -19,6 +20,9 @@ TEXT_NAMES = (
 _FIELD_NAMES = tuple(name for name in TEXT_NAMES if name not in ("email", "mail"))
 MISSING: Any = object()
 
+_SUBJECTS = frozenset(("subject", "Subject", "SUBJECT"))
+_LEVELS = dict(zip("01234", ("emerg", "alert", "crit", "error", "warning"), strict=True))
+_STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 _TOO_SHORT_TO_NEST = 2 * limits.JSON_DEPTH
 _decode = msgspec.json.Decoder().decode
 
@@ -29,7 +33,7 @@ def parse_json(line: bytes) -> Any:
             record = _decode(line)
         except (msgspec.DecodeError, UnicodeError):
             # Slower, but it takes lone surrogates and numbers of any size, as other programs do.
-            record = json.loads(line.decode(), parse_int=float)
+            record = json.loads(line.decode(), parse_int=_integer)
     except json.JSONDecodeError as error:
         cause = f"{error.msg} at column {error.colno}" if line.strip() else "the line is blank"
         raise Unreadable(f"not JSON: {cause}") from None
@@ -42,18 +46,29 @@ def parse_json(line: bytes) -> Any:
     return record
 
 
-def parse_each(lines: list[bytes]) -> list[Any]:
-    """A record for each line, or else the Unreadable that says why not."""
+def _integer(digits: str) -> int | float:
+    # Python refuses the longest, whose conversion takes quadratic time.
+    return int(digits) if len(digits) < 600 else float(digits)
+
+
+def parse_each(lines: list[bytes]) -> tuple[list[Any], list[bytes]]:
+    """A record for each line, or else the Unreadable that says why not, and the lines to pass on.
+
+    In those, Python's NaN and Infinity are null, or one such record could stop a consumer.
+    """
     if not any(map(_may_be_too_deep, [line for line in lines if len(line) > _TOO_SHORT_TO_NEST])):
         with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            return list(map(_decode, lines))
-    records = []
-    for line in lines:
+            return list(map(_decode, lines)), lines
+    records, strict = [], lines.copy()
+    for row, line in enumerate(lines):
         try:
             records.append(parse_json(line))
         except Unreadable as error:
             records.append(error.with_traceback(None))
-    return records
+            continue
+        if b"NaN" in line or b"Infinity" in line:
+            strict[row] = _STRING_OR_NOT_FINITE.sub(lambda found: found[1] or b"null", line)
+    return records, strict
 
 
 def _may_be_too_deep(line: bytes) -> bool:
@@ -97,8 +112,10 @@ def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
     if type(record) is not dict:
         return _as_text(record)
     text = record.get("text")
-    if text and type(text) is str and "subject" not in record and "Subject" not in record:
+    if text and type(text) is str and _SUBJECTS.isdisjoint(record):
         return text.encode("utf-8", "replace")
+    if "MESSAGE" in record and not text and _SUBJECTS.isdisjoint(record):
+        return journal_text(record)
     text_keys, subject_key = _usual_keys(*record)
     for key in text_keys:
         if value := record[key]:
@@ -110,13 +127,27 @@ def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
     return _as_text(subject) + b"\n" + body if type(subject) is str else body
 
 
+def journal_text(record: Any) -> bytes:
+    """As syslog would have it, with the unit and any priority of warning or worse."""
+    if not (isinstance(record, dict) and "MESSAGE" in record):
+        raise Unreadable("no MESSAGE field; expected the output of journalctl -o json --all")
+    unit = str(record.get("_SYSTEMD_UNIT") or "").removesuffix(".service")
+    program = str(record.get("SYSLOG_IDENTIFIER") or record.get("_COMM") or unit)
+    words = [f"{program}:"] if program else []
+    if unit and unit not in program.lower() and not unit.endswith(".scope"):
+        words.append(f"({unit})")
+    if level := _LEVELS.get(str(record.get("PRIORITY"))):
+        words.append(f"<{level}>")
+    return " ".join([*words, ""]).encode(errors="replace") + record_text(record, ["MESSAGE"])
+
+
 @lru_cache(16)
 def _usual_keys(*keys: str) -> tuple[list[str], str | None]:
     """Those that may hold the text, the likeliest first, and that of the subject."""
     by_name = {key.strip().lower(): key for key in keys}
     if not (text_keys := [by_name[name] for name in _FIELD_NAMES if name in by_name]):
         raise Unreadable("no text field: expected text, message or body; or pass --text-field")
-    return text_keys, by_name.get("subject")
+    return text_keys, next(filter(_SUBJECTS.__contains__, keys), None)
 
 
 def _as_text(value: Any) -> bytes:

@@ -130,7 +130,11 @@ def _limited(parts: Iterator[Part]) -> list[Part]:
 
 
 def _by_lower_name(headers: Headers) -> Headers:
-    return dict(zip(map(str.lower, headers), headers.values(), strict=True))
+    merged: Headers = {}
+    for name, values in headers.items():
+        name = name.lower()
+        merged[name] = merged[name] + values if name in merged else values
+    return merged
 
 
 def charset_of(content_type: str) -> str:

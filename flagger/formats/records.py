@@ -57,7 +57,10 @@ def read_json(records: Records, text_of: Callable[[Any], bytes]) -> None:
     `text_of` must raise Unreadable for what is no JSON value.
     """
     records.is_json[:] = True
-    records.parsed, texts = parse_each(records.texts.items()), list[bytes]()
+    lines, texts = records.texts.items(), list[bytes]()
+    records.parsed, strict = parse_each(lines)
+    if strict is not lines:
+        records.messages = pack(strict)
     rest = iter(records.parsed)
     while len(texts) < len(records.parsed):
         try:

@@ -11,8 +11,8 @@ from flagger.errors import Unreadable
 from flagger.feedback.store import Example
 from flagger.formats import limits
 from flagger.formats.batch import Batch
-from flagger.formats.journal import is_our_line, journal_text
-from flagger.formats.json_text import record_text
+from flagger.formats.journal import is_our_line
+from flagger.formats.json_text import journal_text, record_text
 from flagger.formats.lines import Chunk, LongLine
 from flagger.formats.records import Records, read_items, read_json, read_lines
 from flagger.formats.spans import Spans

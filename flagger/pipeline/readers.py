@@ -23,6 +23,8 @@ from flagger.transport.stdio import widen_pipe
 
 # The daemon has the most to do, and should never wait for a core.
 _NICENESS = 5
+# systemd and terminals signal the whole group, while the daemon still finishes its batches.
+_GROUP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def read_claim(name: str, folder: int) -> Message | Unreadable:
@@ -46,9 +48,14 @@ class Readers:
         start = "import sys; sys.path[:] = sys.argv[2:]; from flagger.pipeline import readers"
         command = [sys.executable, "-P", "-c", f"{start}; readers.serve()", str(folder), *sys.path]
         pipes = subprocess.PIPE, subprocess.PIPE, subprocess.DEVNULL
-        self._processes = deque(
-            subprocess.Popen(command, -1, None, *pipes, pass_fds=[folder]) for _ in range(count)
-        )
+        # Readers inherit the mask, so they are safe from their first instant.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _GROUP_SIGNALS)
+        try:
+            self._processes = deque(
+                subprocess.Popen(command, -1, None, *pipes, pass_fds=[folder]) for _ in range(count)
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._asked: deque[subprocess.Popen[bytes]] = deque()
         for process in self._processes:
             assert process.stdout
@@ -78,9 +85,6 @@ class Readers:
 
 
 def serve() -> None:
-    # systemd and terminals signal the whole group, while the daemon still finishes its batches.
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(OSError):
         os.nice(_NICENESS)
     # Questions are taken in while an answer is being written, or both sides could wait for ever.

@@ -1,6 +1,6 @@
 """Times each interface on one message and on many, for four kinds of message.
 
-    python benchmarks/doors.py CORPORA [doors] [review]
+    python benchmarks/interfaces.py CORPORA [interfaces] [review]
 
 The messages are test halves, repeated to the count. Each figure is one run.
 """
@@ -28,7 +28,7 @@ import flagger
 
 KINDS = {"imdb": 50_000, "ko_curse": 500_000, "csdmc": 20_000, "bgl": 500_000}
 MAIL = "csdmc"
-# For the doors that take one message at a time.
+# For the interfaces that take one message at a time.
 SAMPLE = 2000
 RULES = """rules:
   - {name: wallets, match: '(?i)seed phrase', verdict: unsure}
@@ -58,27 +58,29 @@ def save(rows, place):
 
 
 def commands(name, place):
-    """Each door's command, and what to run before it."""
+    """Each interface's command, and what to run before it."""
     source = place if name == MAIL else f"{place}.jsonl"
     fill = "rm -rf inbox queues; mkdir -p inbox/new inbox/cur"
     fill += f"; find {source} -type f | xargs cp -lt inbox/new"
-    doors = {
+    interfaces = {
         "`run --once`": "run --once --inbox inbox",
         "`check`": f"check --json {source}",
         "`evaluate`": f"evaluate {source}",
     }
     if name == MAIL:
-        doors["With two rules"] = f"check --json --config rules.yaml {source}"
+        interfaces["With two rules"] = f"check --json --config rules.yaml {source}"
     else:
         lines = f"--format {'log' if name == 'bgl' else 'lines'} <{place}.txt"
-        doors |= {
+        interfaces |= {
             "`filter`": f"filter {lines}",
             "`filter --only`": f"filter --only unsure {lines}",
             "`filter --format jsonl`": f"filter --format jsonl <{source}",
             "`run --stdin`": f"run --stdin {lines}",
             "With two rules": f"filter --config rules.yaml {lines}",
         }
-    return {door: (f"{FLAGGER} {command} >out", fill) for door, command in doors.items()}
+    return {
+        interface: (f"{FLAGGER} {command} >out", fill) for interface, command in interfaces.items()
+    }
 
 
 def seconds(call):
@@ -86,7 +88,7 @@ def seconds(call):
 
 
 def rates(folder, name, count):
-    """Each door with its messages a second, and for a command, its seconds on one message."""
+    """Each interface with its messages a second, and for a command, its seconds on one message."""
     train, test = examples(folder, name, "train"), examples(folder, name, "test")
     many = list(itertools.islice(itertools.cycle(test), count))
     retrain = f"{FLAGGER} retrain --recipe {'logs' if name == 'bgl' else 'default'}"
@@ -95,9 +97,11 @@ def rates(folder, name, count):
     Path("rules.yaml").write_text(RULES)
     save(many, "many")
     save(many[:1], "one")
-    for door, large in commands(name, "many").items():
-        small = None if door == "`evaluate`" else best_seconds(*commands(name, "one")[door])
-        yield door, count / best_seconds(*large, runs=1), small
+    for interface, large in commands(name, "many").items():
+        small = (
+            None if interface == "`evaluate`" else best_seconds(*commands(name, "one")[interface])
+        )
+        yield interface, count / best_seconds(*large, runs=1), small
     explain = f"{FLAGGER} check --explain {save(many[:SAMPLE], 'sample')} >out"
     yield "`check --explain`", SAMPLE / best_seconds(explain, runs=1), None
 
@@ -115,28 +119,29 @@ def rates(folder, name, count):
         kind, bodies = "application/json", [json.dumps({"text": text}).encode() for text in sample]
         mails = [f"Subject: hello\n\n{text}".encode() for text in sample]
     with serving("flagger", f"{FLAGGER} run --no-inbox {LISTEN}", HTTP):
-        for door, port, requests in (
+        for interface, port, requests in (
             ("HTTP", HTTP, [http_request("/v1/check", body, True, kind) for body in bodies]),
             ("spamd", SPAMD, list(map(spamd_request, mails))),
         ):
             start = time.perf_counter()
             replies = exchange(port, requests, keep_alive=port == HTTP)
-            yield door, SAMPLE / (time.perf_counter() - start), None
+            yield interface, SAMPLE / (time.perf_counter() - start), None
             assert all(reply.split()[1] in (b"200", b"0") for reply in replies)
 
 
-def time_doors(folder):
+def time_interfaces(folder):
     table, alone = defaultdict(dict), defaultdict(list)
     for name, count in KINDS.items():
         Path(name).mkdir()
         with contextlib.chdir(name):
-            for door, rate, one in rates(folder, name, count):
-                table[door][name] = f"{float(f'{rate:.2g}'):,.0f}"
-                alone[door] += [one] if one else []
-    print("| Door |", " | ".join(KINDS), "| One message |")
-    for door, row in table.items():
+            for interface, rate, one in rates(folder, name, count):
+                table[interface][name] = f"{float(f'{rate:.2g}'):,.0f}"
+                alone[interface] += [one] if one else []
+    print("| Interface |", " | ".join(KINDS), "| One message |")
+    for interface, row in table.items():
         cells = " | ".join(row.get(name, "") for name in KINDS)
-        print(f"| {door} | {cells} | {f'{max(alone[door]):.2f} s' if alone[door] else ''} |")
+        slowest = f"{max(alone[interface]):.2f} s" if alone[interface] else ""
+        print(f"| {interface} | {cells} | {slowest} |")
 
 
 def time_review(folder, count=100_000):
@@ -169,7 +174,7 @@ def time_review(folder, count=100_000):
         print(f"Next search: {seconds(lambda: search('xyzzy2')):.2f} s")
 
 
-PARTS = {"doors": time_doors, "review": time_review}
+PARTS = {"interfaces": time_interfaces, "review": time_review}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
