@@ -62,8 +62,7 @@ def shell():
 
 
 def test_the_readme(shell):
-    output = shell(blocks("README.md")[1])
-    assert '{"verdict":"spam"' in output
+    assert '{"verdict":"spam"' in shell(blocks("README.md")[1])
     assert Path("site/state/model.npz").exists()
     assert queued("site/queues", "spam")
 

@@ -7,6 +7,7 @@ from collections import deque
 import structlog
 
 from flagger.daemon.service import Service
+from flagger.daemon.signals import HANDLED
 from flagger.daemon.watcher import Watcher
 from flagger.errors import ConfigError, FlaggerError
 from flagger.formats.files import is_batch
@@ -93,7 +94,8 @@ class InboxLoop:
         """Work through a backlog, while other processes parse the batches that are to come."""
         service, count = self._service, worker_count()
         ahead: deque[tuple[list[str], Judge]] = deque()
-        with contextlib.closing(Readers(count, inbox.claims.descriptor)) as readers:
+        # systemd and terminals signal the whole group, and the batches in hand are still finished.
+        with contextlib.closing(Readers(count, inbox.claims.descriptor, HANDLED)) as readers:
             while names or ahead:
                 if names:
                     judge = service.current()

@@ -6,6 +6,8 @@ import select
 import signal
 from types import FrameType
 
+HANDLED = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+
 
 class Signals:
     def __init__(self) -> None:
@@ -14,7 +16,7 @@ class Signals:
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._writer, False)
         signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
-        for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+        for number in HANDLED:
             signal.signal(number, self._note)
 
     def _note(self, number: int, _frame: FrameType | None) -> None:

@@ -51,15 +51,15 @@ def _integer(digits: str) -> int | float:
     return int(digits) if len(digits) < 600 else float(digits)
 
 
-def parse_each(lines: list[bytes]) -> tuple[list[Any], list[bytes]]:
-    """A record for each line, or else the Unreadable that says why not, and the lines to pass on.
+def parse_each(lines: list[bytes]) -> tuple[list[Any], dict[int, bytes]]:
+    """A record for each line, or else the Unreadable that says why not, and the lines it mended.
 
     In those, Python's NaN and Infinity are null, or one such record could stop a consumer.
     """
     if not any(map(_may_be_too_deep, [line for line in lines if len(line) > _TOO_SHORT_TO_NEST])):
         with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            return list(map(_decode, lines)), lines
-    records, strict = [], lines.copy()
+            return list(map(_decode, lines)), {}
+    records, mended = [], {}
     for row, line in enumerate(lines):
         try:
             records.append(parse_json(line))
@@ -67,8 +67,8 @@ def parse_each(lines: list[bytes]) -> tuple[list[Any], list[bytes]]:
             records.append(error.with_traceback(None))
             continue
         if b"NaN" in line or b"Infinity" in line:
-            strict[row] = _STRING_OR_NOT_FINITE.sub(lambda found: found[1] or b"null", line)
-    return records, strict
+            mended[row] = _STRING_OR_NOT_FINITE.sub(lambda found: found[1] or b"null", line)
+    return records, mended
 
 
 def _may_be_too_deep(line: bytes) -> bool:

@@ -132,8 +132,7 @@ def _limited(parts: Iterator[Part]) -> list[Part]:
 def _by_lower_name(headers: Headers) -> Headers:
     merged: Headers = {}
     for name, values in headers.items():
-        name = name.lower()
-        merged[name] = merged[name] + values if name in merged else values
+        merged.setdefault(name.lower(), []).extend(values)
     return merged
 
 

@@ -58,9 +58,9 @@ def read_json(records: Records, text_of: Callable[[Any], bytes]) -> None:
     """
     records.is_json[:] = True
     lines, texts = records.texts.items(), list[bytes]()
-    records.parsed, strict = parse_each(lines)
-    if strict is not lines:
-        records.messages = pack(strict)
+    records.parsed, mended = parse_each(lines)
+    if mended:
+        records.messages = pack([mended.get(row, line) for row, line in enumerate(lines)])
     rest = iter(records.parsed)
     while len(texts) < len(records.parsed):
         try:

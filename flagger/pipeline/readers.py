@@ -23,8 +23,6 @@ from flagger.transport.stdio import widen_pipe
 
 # The daemon has the most to do, and should never wait for a core.
 _NICENESS = 5
-# systemd and terminals signal the whole group, while the daemon still finishes its batches.
-_GROUP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def read_claim(name: str, folder: int) -> Message | Unreadable:
@@ -44,12 +42,12 @@ class ReaderDied(Exception):
 class Readers:
     """For one folder of claims. Answers come in the order of the questions."""
 
-    def __init__(self, count: int, folder: int) -> None:
+    def __init__(self, count: int, folder: int, blocked: Sequence[signal.Signals]) -> None:
         start = "import sys; sys.path[:] = sys.argv[2:]; from flagger.pipeline import readers"
         command = [sys.executable, "-P", "-c", f"{start}; readers.serve()", str(folder), *sys.path]
         pipes = subprocess.PIPE, subprocess.PIPE, subprocess.DEVNULL
         # Readers inherit the mask, so they are safe from their first instant.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _GROUP_SIGNALS)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
         try:
             self._processes = deque(
                 subprocess.Popen(command, -1, None, *pipes, pass_fds=[folder]) for _ in range(count)
