@@ -3,7 +3,7 @@
 import json
 import lzma
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from flagger.formats import labels
@@ -19,6 +19,13 @@ def mails(folder: Path, name: str, half: str) -> Iterator[tuple[str, str, bytes]
             parts = Path(member.name).parts
             if member.isfile() and parts[-3] == half:
                 yield parts[-1], parts[-2], archive.extractfile(member).read()
+
+
+def save_mails(mails: Iterable[tuple[str, str, bytes]], folder: str) -> None:
+    """In a subfolder for each label, as `retrain` reads them."""
+    for name, label, raw in mails:
+        Path(folder, label).mkdir(parents=True, exist_ok=True)
+        Path(folder, label, name).write_bytes(raw)
 
 
 def texts(folder: Path, name: str, half: str) -> Iterator[dict]:

@@ -21,7 +21,7 @@ from urllib.parse import urlencode
 
 import corpora
 from client import exchange, http_request, spamd_request
-from servers import HTTP, SPAMD, serving
+from servers import HTTP, LISTEN, SPAMD, serving
 from speed import FLAGGER, best_seconds, shell
 
 import flagger
@@ -34,7 +34,6 @@ RULES = """rules:
   - {name: wallets, match: '(?i)seed phrase', verdict: unsure}
   - {name: invoices, match: 'Invoice \\d+', verdict: clean}
 """
-LISTEN = f"--spamd 127.0.0.1:{SPAMD} --http 127.0.0.1:{HTTP}"
 
 
 def examples(folder, name, half):
@@ -51,9 +50,7 @@ def save(rows, place):
         Path(f"{place}.jsonl").write_text("".join(f"{record}\n" for record in records))
         Path(f"{place}.txt").write_text("".join(f"{text}\n" for text, _ in rows))
         return f"{place}.jsonl"
-    for number, (raw, label) in enumerate(rows):
-        Path(place, label).mkdir(parents=True, exist_ok=True)
-        Path(place, label, f"{number}.eml").write_bytes(raw)
+    corpora.save_mails(((f"{n}.eml", label, raw) for n, (raw, label) in enumerate(rows)), place)
     return place
 
 

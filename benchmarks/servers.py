@@ -27,6 +27,7 @@ from client import connect, exchange, http_request, is_whole, spamd_request
 from speed import FLAGGER, shell
 
 HTTP, SPAMD, REDIS, RSPAMD, RSPAMD_CONTROLLER, SPAMASSASSIN = range(11330, 11336)
+LISTEN = f"--spamd 127.0.0.1:{SPAMD} --http 127.0.0.1:{HTTP}"
 SPAMASSASSIN_MAILS = 300
 RSPAMD_CONFIG = f"""
 options {{
@@ -203,9 +204,7 @@ def count_faults(mails, connections=500):
 
 
 def compare(folder):
-    for name, label, raw in corpora.mails(folder, "spamassassin", "train"):
-        Path("train", label).mkdir(parents=True, exist_ok=True)
-        Path("train", label, name).write_bytes(raw)
+    corpora.save_mails(corpora.mails(folder, "spamassassin", "train"), "train")
     test = sorted(corpora.mails(folder, "spamassassin", "test"))
     random.Random(0).shuffle(test)
     mails, truth = [raw for _, _, raw in test], [label == "spam" for _, label, _ in test]
@@ -214,9 +213,8 @@ def compare(folder):
     spamd = "spamd", time_spamassassin(mails[:SPAMASSASSIN_MAILS], truth[:SPAMASSASSIN_MAILS])
 
     shell(f"{FLAGGER} retrain --force --model mail.npz train >/dev/null")
-    listen = f"--spamd 127.0.0.1:{SPAMD} --http 127.0.0.1:{HTTP}"
     table = ["| Server | Mails a second | Peer | Ratio |", "|---|---|---|---|"]
-    with serving("flagger", f"{FLAGGER} run --no-inbox --model mail.npz {listen}", HTTP):
+    with serving("flagger", f"{FLAGGER} run --no-inbox --model mail.npz {LISTEN}", HTTP):
         for name, port, keep_alive, (peer, theirs) in (
             ("HTTP, a connection for each mail", HTTP, False, rspamd),
             ("HTTP, keep-alive", HTTP, True, rspamd),

@@ -87,9 +87,7 @@ def time_lines(folder):
 
 def time_mail(folder):
     if not Path("mails").exists():
-        for name, label, raw in corpora.mails(folder, "spamassassin", "train"):
-            Path("train", label).mkdir(parents=True, exist_ok=True)
-            Path("train", label, name).write_bytes(raw)
+        corpora.save_mails(corpora.mails(folder, "spamassassin", "train"), "train")
         shell("mkdir bogo; find train/spam -type f | bogofilter -d bogo -s -b")
         shell("find train/ham -type f | bogofilter -d bogo -n -b")
         names = "spamassassin", "csdmc"

@@ -78,9 +78,7 @@ def compare(folder, client, server):
     lines = list(
         distinct_lines((r["text"] for r in corpora.texts(folder, "tweets", "test")), MESSAGES)
     )
-    for name, label, raw in corpora.mails(folder, "spamassassin", "train"):
-        Path("train", label).mkdir(parents=True, exist_ok=True)
-        Path("train", label, name).write_bytes(raw)
+    corpora.save_mails(corpora.mails(folder, "spamassassin", "train"), "train")
     mails = [raw for _, _, raw in corpora.mails(folder, "spamassassin", "test")]
     shell(f"{FLAGGER} retrain --model mail.npz train >/dev/null")
     source = shlex.quote(str(folder / "tweets" / "train.jsonl.xz"))
