@@ -12,7 +12,7 @@ from flagger.formats import labels, limits
 
 _DELIMITERS = "\t,;|"
 _SAMPLE_LINES = 500
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_QUOTED = re.compile(r'"([^"]*+(?:""[^"]*+)*)"')
 
 csv.field_size_limit(limits.MESSAGE_BYTES)
 

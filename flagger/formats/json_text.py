@@ -22,7 +22,7 @@ MISSING: Any = object()
 
 _SUBJECTS = frozenset(("subject", "Subject", "SUBJECT"))
 _LEVELS = dict(zip("01234", ("emerg", "alert", "crit", "error", "warning"), strict=True))
-_STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
+_STRING_OR_NOT_FINITE = re.compile(rb'("[^"\\]*+(?>(?:\\.[^"\\]*+)*)")|NaN|-?Infinity')
 _TOO_SHORT_TO_NEST = 2 * limits.JSON_DEPTH
 _decode = msgspec.json.Decoder().decode
 

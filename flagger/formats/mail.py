@@ -27,11 +27,14 @@ _KNOWN_NAME = (
     rb"(?:received|return-path|delivered-to|from|to|cc|subject|date|message-id|mime-version"
     rb"|content-[a-z-]+|reply-to|x-[a-z-]+)[ \t]*:"
 )
-_REST_OF_HEADER = rb"[^\n]*+\n(?:[ \t][^\n]*+\n)*+"
+# Groups are atomic and never possessive, which Python before 3.11.5 matches wrongly. Each repeat
+# then takes memory, so there are no more than a header within the limit can need.
+_REPEATS = b"{0,%d}" % (limits.HEADER_BYTES // 2)
+_REST_OF_HEADER = rb"[^\n]*+\n(?>(?:[ \t][^\n]*+\n)%s)" % _REPEATS
 _ANY_NAME = rb"[!-9;-~]++[ \t]*:"
 # A header that mail has, and after it another header or the blank line.
 _HEADER_BLOCK = re.compile(
-    rb"(?:(?!%s)%s%s)*+" % (_KNOWN_NAME, _ANY_NAME, _REST_OF_HEADER)
+    rb"(?>(?:(?!%s)%s%s)%s)" % (_KNOWN_NAME, _ANY_NAME, _REST_OF_HEADER, _REPEATS)
     + rb"(?:%s%s(?:%s|\r?\n)" % (_KNOWN_NAME, _REST_OF_HEADER, _ANY_NAME)
     + rb"|(?:received|return-path|message-id|mime-version|content-type):)",
     re.IGNORECASE,

@@ -22,7 +22,7 @@ from flagger.formats import limits
 Headers = dict[str, list[str]]
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
-_SUBJECT = re.compile(rb"^subject[ \t]*:((?:.*\n[ \t])*+.*)", re.IGNORECASE | re.MULTILINE)
+_SUBJECT = re.compile(rb"^subject[ \t]*:(.*+(?:\n[ \t].*+){0,1000})", re.I | re.M)
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 # An embedded mail may be encoded, which hides its parts from our count.
 _EMBEDDED_MAIL = re.compile(rb"content-type:\s*+(?:message/|multipart/digest|=\?)")
