@@ -18,7 +18,7 @@ from flagger.config import load_config
 from flagger.errors import Unreadable
 from flagger.pipeline.live import load_judge
 
-judge = load_judge(load_config())
+judge = load_judge(load_config(), print)
 
 
 def read_every_way(data):

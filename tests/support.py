@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "data" / "samples"
 LABELLED = ROOT / "data" / "labelled.csv"
+RELEASED = ROOT / "tests" / "released"
 FLAGGER = [sys.executable, "-m", "flagger"]
 
 SPAM_WORDS = [
@@ -99,6 +100,47 @@ def records(output):
 def mail(body, *headers, subject="hello"):
     head = "\n".join(["From: sender@example.com", f"Subject: {subject}", *headers]).encode()
     return head + b"\n\n" + (body if isinstance(body, bytes) else body.encode())
+
+
+def delivered(
+    body, *headers, author="news@shop.example", envelope="shop.example", signer="shop.example"
+):
+    """A mail with the headers that it has in a mailbox. Further ones go on top."""
+    head = [
+        *headers,
+        *[f"Return-Path: <bounce-{len(body)}@{envelope}>"] * bool(envelope),
+        *[f"DKIM-Signature: v=1; a=rsa-sha256;\n d={signer}; s=mail; b=c2ln"] * bool(signer),
+        f"From: The Shop <{author}>",
+        "To: ann@example.org",
+        "Subject: hello",
+    ]
+    return "\n".join([*head, "", body]).encode()
+
+
+def checked(model, *mails, user=None):
+    """The verdict records that `check` gives these mails."""
+    paths = [Path(f"{number}.eml") for number in range(len(mails))]
+    for path, raw in zip(paths, mails, strict=True):
+        path.write_bytes(raw)
+    flags = [f"--user={user}"] * bool(user)
+    return records(flagger("check", "--json", "--model", model, *flags, *paths).stdout)
+
+
+def corrected(model, *mails, user=None):
+    """The label that a correction gives each mail, or None where the model decides."""
+    found = checked(model, *mails, user=user)
+    return [record["verdict"] if "correction" in record else None for record in found]
+
+
+def teach(label, raw, user=None, *flags, **options):
+    flags = [*flags, *[f"--user={user}"] * bool(user)]
+    return flagger("learn", label, *flags, "-", stdin=raw, **options).stdout
+
+
+def taught(*flags, **options):
+    """The user and label of each stored correction, the oldest first."""
+    found = records(flagger("corrections", "--json", *flags, **options).stdout)
+    return [(record["user"], record["label"]) for record in found]
 
 
 def multipart(kind, *parts):

@@ -13,6 +13,7 @@ from support import (
     CLEAN_TEXT,
     FLAGGER,
     SPAM_TEXT,
+    checked,
     deliver,
     flagger,
     mail,
@@ -42,13 +43,6 @@ def stored():
 def verdicts(model, *lines, flags=()):
     done = flagger("filter", "--model", model, *flags, stdin="\n".join(lines).encode())
     return [record["verdict"] for record in records(done.stdout)]
-
-
-def checked(model, *mails):
-    for number, raw in enumerate(mails):
-        Path(f"{number}.eml").write_bytes(raw)
-    paths = [f"{number}.eml" for number in range(len(mails))]
-    return records(flagger("check", "--json", "--model", model, *paths).stdout)
 
 
 def test_one_example_is_kept_once_moved_and_then_erased():

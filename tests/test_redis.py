@@ -1,10 +1,13 @@
 """Workers on real Redis servers. FLAGGER_MESSAGES sets the size of the runs under kills."""
 
+import base64
+import contextlib
 import itertools
 import json
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
 import threading
 import time
@@ -17,11 +20,16 @@ from support import (
     CLEAN_TEXT,
     LABELLED,
     POISON,
+    RELEASED,
     SPAM_TEXT,
+    corrected,
+    delivered,
     flagger,
     free_port,
     mail,
     records,
+    taught,
+    teach,
     wait_until,
     with_fault,
 )
@@ -175,6 +183,7 @@ def test_a_full_broker_is_still_drained(broker, model):
 
 STALL = """
 import signal
+import sqlite3
 from flagger.transport.broker.streams import Consumer
 finish = Consumer.finish
 def stalling(self, results):
@@ -350,6 +359,72 @@ def test_corrections_reach_every_store_and_the_latest_wins(broker, model, daemon
     broker.client.flushall()
     wait_until(lambda: broker.client.hlen("{flagger}:_examples"))
     assert broker.judge(CLEAN_TEXT)["correction"]
+
+
+def sync(broker, site="."):
+    Path(site).mkdir(exist_ok=True)
+    flagger("learn", "spam", "--redis", broker.url, "--text", "sync", "--user", "sync", cwd=site)
+    flagger("forget", "--redis", broker.url, "--text", "sync", cwd=site)
+
+
+def test_the_keys_of_the_first_release_are_read_whole(broker, model):
+    released = json.loads((RELEASED / "examples-schema-1.json").read_text())
+    for key, value in released["broker"].items():
+        if isinstance(value, str):
+            broker.client.set(key, value)
+        for field in value if isinstance(value, dict) else ():
+            broker.client.hset(key, base64.b64decode(field), base64.b64decode(value[field]))
+    sync(broker)
+    assert len(taught()) == 6
+    messages, labels = zip(*map(dict.values, released["verdicts"][1:]), strict=True)
+    assert corrected(model, *map(str.encode, messages)) == list(labels)
+
+
+def test_a_users_correction_is_shared_whole_and_stays_that_users(broker, model):
+    raw, later = delivered(SPAM_TEXT), delivered(f"{SPAM_TEXT} again")
+    Path("far").mkdir()
+    teach("clean", raw, "ann", "--redis", broker.url, cwd="far")
+    assert broker.client.exists("{flagger}:_corrections", "{flagger}:_examples") == 0
+    sync(broker)
+    assert (corrected(model, later, user="ann"), corrected(model, raw)) == (["clean"], [None])
+    exports = {flagger("corrections", "--json", cwd=site).stdout for site in (".", "far")}
+    assert len(exports) == 1
+    flagger("forget", "--redis", broker.url, "-", stdin=raw)
+    assert broker.client.exists("{flagger}:_user_examples", "{flagger}:_raw") == 0
+    sync(broker, "far")
+    assert b"lottery" not in Path("far/state/examples.db").read_bytes()
+
+
+def test_only_changes_are_exchanged_unless_an_older_flagger_made_one(broker):
+    teach("spam", delivered(SPAM_TEXT), None, "--redis", broker.url)
+    sync(broker)
+    sync(broker, "far")
+    broker.client.config_resetstat()
+    teach("abuse", b"go away", None, "--redis", broker.url, cwd="far")
+    sync(broker)
+    assert taught() == [(None, "spam"), (None, "abuse")]
+    assert "cmdstat_hgetall" not in broker.client.info("commandstats")
+    (key,) = broker.client.hkeys("{flagger}:_raw")
+    broker.client.hset("{flagger}:_corrections", key, f"{time.time_ns()} ")
+    broker.client.hdel("{flagger}:_examples", key)
+    broker.client.set("{flagger}:_changed", "as 0.1 forgets")
+    sync(broker, "far")
+    sync(broker)
+    assert (taught(), broker.client.exists("{flagger}:_raw")) == ([(None, "abuse")], 0)
+
+
+def test_a_worker_goes_on_while_its_corrections_are_locked(broker, model, daemon):
+    flagger("learn", "spam", "--text", "first")
+    worker = daemon("--redis", broker.url, "--model", model)
+    Path("far").mkdir()
+    with contextlib.closing(sqlite3.connect("state/examples.db")) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        teach("abuse", CLEAN_TEXT.encode(), None, "--redis", broker.url, cwd="far")
+        for _ in range(20):
+            assert broker.judge(CLEAN_TEXT)["verdict"] == "clean"
+            time.sleep(0.1)
+    wait_until(lambda: broker.judge(CLEAN_TEXT)["verdict"] == "abuse")
+    assert worker.events("cannot") == []
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")

@@ -9,10 +9,11 @@ import sys
 import click
 
 from flagger.cli import learn
-from flagger.cli.terminal import harmless
+from flagger.cli.terminal import warn
 from flagger.errors import FlaggerError, describe
 
-_COMMANDS = "check compare dictionary evaluate filter init learn retrain rollback run status token"
+_COMMANDS = """check compare corrections dictionary evaluate filter init learn retrain rollback run
+    status token"""
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -36,5 +37,5 @@ def main() -> None:
     try:
         flagger(prog_name="flagger")
     except (FlaggerError, OSError) as error:
-        click.echo(f"flagger: {harmless(describe(error))}", err=True)
+        warn(describe(error))
         sys.exit(error.exit_code if isinstance(error, FlaggerError) else 1)

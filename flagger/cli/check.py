@@ -4,14 +4,16 @@ from pathlib import Path
 import click
 
 from flagger.cli import options
-from flagger.cli.terminal import write_out
+from flagger.cli.terminal import warn, write_out
 from flagger.config import load_config
+from flagger.message import EVERYONE
 
 
 @click.command("check")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option("--json", "as_json", is_flag=True, help="Print verdict records.")
 @click.option("--explain", is_flag=True, help="Show what pushed the score each way.")
+@options.user("Apply this user's corrections too.")
 @options.text_fields
 @options.encoding
 @options.common
@@ -19,6 +21,7 @@ def command(
     paths: tuple[str, ...],
     as_json: bool,
     explain: bool,
+    user: str | None,
     text_fields: tuple[str, ...],
     encoding: str | None,
     config: Path | None,
@@ -33,6 +36,7 @@ def command(
     loaded = load_config(config, model=model, text_fields=text_fields)
     view = verdict_views.as_json if as_json else verdict_views.as_text
     reading = ReadOptions(loaded.settings.text_fields, encoding=encoding)
-    judge = load_judge(loaded)
-    for report in check_paths(paths, reading, partial(view, judge, explain), judge.needs_origins):
+    judge = load_judge(loaded, warn)
+    describe = partial(view, judge, user or EVERYONE, explain)
+    for report in check_paths(paths, reading, describe, judge.needs_origins):
         write_out(report)

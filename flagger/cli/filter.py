@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from flagger.cli import options
-from flagger.cli.terminal import harmless, write_out
+from flagger.cli.terminal import warn, write_out
 from flagger.config import load_config
 from flagger.errors import FlaggerError, TryAgain, describe
 
@@ -15,40 +15,41 @@ from flagger.errors import FlaggerError, TryAgain, describe
     "--format", type=click.Choice([*options.LINE_FORMATS, "mail"]), help="Default: lines."
 )
 @click.option("--only", multiple=True, metavar="VERDICT", help="Print just these input lines.")
+@click.option("--user", metavar="NAME", help="With --format mail, apply this user's corrections.")
 @options.suppress_repeats
 @options.text_fields
 @options.common
 def command(
     format: str | None,
     only: tuple[str, ...],
+    user: str | None,
     config: Path | None,
     model: Path | None,
     **flags: Any,
 ) -> None:
     """Write a verdict record for each line of stdin, or mark one mail."""
+    if format != "mail" and user is not None:
+        raise click.UsageError("--user goes with --format mail")
     if format != "mail":
         from flagger.daemon.filtering import filter_lines
 
         loaded = load_config(config, model=model, format=format, **flags)
-        filter_lines(loaded, only, write_out, _warn)
+        filter_lines(loaded, only, write_out, warn)
     elif only:
         raise click.UsageError("--only works on lines; --format mail passes every mail through")
     else:
-        _filter_mail(config, model)
+        _filter_mail(config, model, user)
 
 
-def _filter_mail(config: Path | None, model: Path | None) -> None:
+def _filter_mail(config: Path | None, model: Path | None, user: str | None) -> None:
     from flagger.pipeline.live import load_judge
-    from flagger.pipeline.passthrough import pass_through
+    from flagger.pipeline.passthrough import pass_through, recipient
     from flagger.transport.stdio import write_all
 
     try:
-        for piece in pass_through(load_judge(load_config(config, model=model)), sys.stdin.buffer):
+        judge = load_judge(load_config(config, model=model), warn)
+        for piece in pass_through(judge, sys.stdin.buffer, recipient(user, warn)):
             write_all(sys.stdout.fileno(), piece)
     except (FlaggerError, OSError) as error:
         # On any other exit code a mail server would bounce the mail.
         raise TryAgain(describe(error)) from None
-
-
-def _warn(text: str) -> None:
-    click.echo(f"flagger: {harmless(text)}", err=True)

@@ -10,7 +10,7 @@ import click
 from flagger.cli import options
 from flagger.cli.publishing import sharing_corrections
 from flagger.config import Config, load_config
-from flagger.message import Message
+from flagger.message import EVERYONE, Message
 
 _paths = click.argument("paths", nargs=-1, metavar="PATH...")
 _texts = click.option("--text", "texts", multiple=True, help="The message itself. Repeatable.")
@@ -20,12 +20,14 @@ _texts = click.option("--text", "texts", multiple=True, help="The message itself
 @click.argument("label")
 @_paths
 @_texts
+@options.user("Correct it for this user alone. Default: for everyone.")
 @options.broker
 @options.common
 def command(
     label: str,
     paths: tuple[str, ...],
     texts: tuple[str, ...],
+    user: str | None,
     config: Path | None,
     **flags: Any,
 ) -> None:
@@ -36,24 +38,31 @@ def command(
     name = label_to_teach(label)
     loaded = load_config(config, **flags)
     with sharing_corrections(loaded):
-        counts = store.learn(loaded.examples, name, _messages(loaded, paths, texts))
+        messages = _messages(loaded, paths, texts)
+        counts = store.learn(loaded.examples, name, messages, user or EVERYONE)
         click.echo(f"Learned as {name}: " + ", ".join(f"{n} {what}" for what, n in counts.items()))
 
 
 @click.command("forget")
 @_paths
 @_texts
+@options.user("Erase only this user's correction. Default: every user's.")
 @options.broker
 @options.common
 def forget(
-    paths: tuple[str, ...], texts: tuple[str, ...], config: Path | None, **flags: Any
+    paths: tuple[str, ...],
+    texts: tuple[str, ...],
+    user: str | None,
+    config: Path | None,
+    **flags: Any,
 ) -> None:
     """Erase a learned message. Its influence on the model ends at the next retrain."""
     from flagger.feedback import store
 
     loaded = load_config(config, **flags)
     with sharing_corrections(loaded):
-        click.echo(f"Forgot {store.forget(loaded.examples, _messages(loaded, paths, texts))}.")
+        count = store.forget(loaded.examples, _messages(loaded, paths, texts), user)
+        click.echo(f"Forgot {count}.")
 
 
 def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) -> Iterator[Message]:
@@ -68,8 +77,9 @@ def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) ->
         raise click.UsageError("name a PATH, or - for stdin, or give --text")
     items = [Item("--text", Message(text_of_line(text.encode(errors="replace")))) for text in texts]
     if "-" in paths:
-        items.append(Item("stdin", read_message(sys.stdin.buffer.read())))
+        items.append(Item("stdin", read_message(sys.stdin.buffer.read(), keep_raw=True)))
+    reading = ReadOptions(config.settings.text_fields)
     for file in files_of([path for path in paths if path != "-"]):
-        items += read_file(file, ReadOptions(config.settings.text_fields), file.endswith(".log"))
+        items += read_file(file, reading, file.endswith(".log"), keep_raw=True)
     for place, message, _ in items:
         yield teachable(message, place)

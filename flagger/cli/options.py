@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 import click
 
 from flagger.config import LineFormat, seconds_in
+from flagger.message import user_name
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -71,6 +72,15 @@ def labelled_data(command: Command) -> Command:
         help="Read a label value as NAME, such as 1=spam. Repeatable.",
     )
     return text_fields(column(renames(encoding(command))))
+
+
+def user(help: str) -> Callable[[Command], Command]:
+    """Return the `--user` option, whose value is a checked name or None."""
+
+    def checked(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+        return None if text is None else user_name(text)
+
+    return click.option("--user", callback=checked, metavar="NAME", help=help)
 
 
 def broker(command: Command) -> Command:

@@ -16,8 +16,8 @@ _SHOWN_CLUES = 8
 _SHOWN_CHARS = 2000
 
 
-def as_json(judge: Judge, explain: bool, items: list[Item]) -> bytes:
-    verdicts = judge.messages([item.message for item in items])
+def as_json(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
+    verdicts = judge.messages([item.message for item in items], [user] * len(items))
     extras = {
         row: member("explanation", _explanation_json(judge.model, item.message))
         for row, item in enumerate(items)
@@ -26,8 +26,8 @@ def as_json(judge: Judge, explain: bool, items: list[Item]) -> bytes:
     return bytes(verdicts.path_records([item.place for item in items], verdicts.rows(), extras))
 
 
-def as_text(judge: Judge, explain: bool, items: list[Item]) -> bytes:
-    verdicts = judge.messages([item.message for item in items])
+def as_text(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
+    verdicts = judge.messages([item.message for item in items], [user] * len(items))
     names = [verdicts.names[code] for code in verdicts.codes.tolist()]
     lines, scores = [], verdicts.scores.tolist()
     for row, (place, message, _) in enumerate(items):

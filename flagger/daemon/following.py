@@ -8,11 +8,15 @@ import structlog
 from flagger.daemon.service import Service
 from flagger.errors import FlaggerError, ModelError, describe
 from flagger.feedback import sharing
+from flagger.feedback.database import Locked
 from flagger.pipeline.live import WatchedFile
 from flagger.transport.broker import publication
 from flagger.transport.broker.connection import BrokerError, Shard
 
 log = structlog.get_logger()
+
+# Entries wait meanwhile, so a locked file is left for the next round.
+_WAIT_SECONDS = 0.1
 
 
 class Follower:
@@ -47,7 +51,9 @@ class Follower:
     def _share_examples(self, shard: Shard, change: bytes | None) -> None:
         self._shared.pop(shard, None)
         try:
-            sharing.share(self._service.config.examples, shard)
+            sharing.share(self._service.config.examples, shard, _WAIT_SECONDS)
+        except Locked:
+            pass
         except (FlaggerError, OSError) as error:
             if isinstance(error, BrokerError) and "OOM" not in str(error):
                 raise

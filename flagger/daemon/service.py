@@ -39,7 +39,7 @@ class Service:
         """The parts that cannot deliver just now."""
         self._published: tuple[Model, float] | None = None
         self._swapping = threading.Lock()
-        self._configure()
+        self._configure(None)
 
     def judge(self) -> Judge:
         """Call this between batches: it applies a reload or a new model."""
@@ -105,9 +105,9 @@ class Service:
             if not self._troubled:
                 log.info("delivering again")
 
-    def _configure(self) -> None:
+    def _configure(self, before: LiveJudge | None) -> None:
         config = self._read_config()
-        live = LiveJudge(config, self.report_model)
+        live = LiveJudge(config, self.report_model, before)
         queues = Queues(config.queues, config.settings.discard)
         logs.configure(config.settings.log_level)
         with self._swapping:
@@ -137,7 +137,7 @@ class Service:
     def _reload(self) -> None:
         self.notifier.reloading()
         try:
-            self._configure()
+            self._configure(self._live)
         except FlaggerError as error:
             self.meter.failure("reload")
             log.error("reload refused; keeping the settings in use", error=str(error))

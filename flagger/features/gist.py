@@ -1,41 +1,39 @@
-"""A hash of a text that letter case, digits and spacing do not change."""
+"""A text's gist: what is left of it without letter case, digits, spacing and simple disguise.
 
-import numpy as np
-from numpy.typing import NDArray
+Hashes of gists are stored with corrections, so any change here needs a migration. For the same
+reason no model's alphabet is used, which also spares `learn` the loading of a model.
+"""
 
-from flagger.features.alphabet import (
-    CHAR_MASK,
-    IDEOGRAPH,
-    LOWER,
-    MAX_CELLS_PER_BYTE,
-    SPACE,
-    Alphabet,
-)
-from flagger.features.normalise import Cells, class_of, normalise
-from flagger.formats.spans import Ints, Spans
-from flagger.jit import at, kernel
+import hashlib
+import unicodedata
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_LOOK_ALIKES = str.maketrans("авекмнорстухіјѕԁһԛԝαβεικνορτυχ", "abekmhopctyxijsdhqwabeikvoptux")
+_DROPPED = "0123456789\u2800\u3164\ufe0e\ufe0f\ufffd"
+_BYTE_WEIGHTS = [int.from_bytes(hashlib.sha256(bytes([n])).digest()[:4]) for n in range(256)]
 
 
-def gists(alphabet: Alphabet, texts: Spans) -> tuple[NDArray[np.uint64], Ints]:
-    """Each text's hash, and how many letters went into it."""
-    longest = int((texts.ends - texts.starts).max(initial=0))
-    hashes, letters = np.empty(len(texts.ends), np.uint64), np.empty(len(texts.ends), np.int64)
-    _hash(alphabet, texts, np.empty(MAX_CELLS_PER_BYTE * longest + 1, np.int32), hashes, letters)
-    return hashes, letters
+class _Folding(dict[int, str]):
+    """What each code point adds to a gist, worked out when it is first met."""
+
+    def __missing__(self, point: int) -> str:
+        char = chr(point)
+        plain = "" if char in _DROPPED else unicodedata.normalize("NFKD", char).casefold()
+        self[point] = folded = "".join(
+            part
+            for part in plain.translate(_LOOK_ALIKES)
+            if not (part.isspace() or part in _DROPPED or unicodedata.category(part) == "Cf")
+        )
+        return folded
 
 
-@kernel
-def _hash(
-    alphabet: Alphabet, texts: Spans, cells: Cells, hashes: NDArray[np.uint64], letters: Ints
-) -> None:
-    for row in range(len(hashes)):
-        count, _ = normalise(alphabet, texts.data, texts.starts[row], texts.ends[row], cells)
-        total, found = np.uint64(0), 0
-        for index in range(count):
-            char, kind = cells[at(index)] & CHAR_MASK, class_of(cells[at(index)])
-            counts = (kind != SPACE) & ((char < ord("0")) | (char > ord("9")))
-            total = total * (_MIXER if counts else np.uint64(1)) + np.uint64(counts * (char + 1))
-            found += counts & ((kind >= LOWER) | (kind == IDEOGRAPH))
-        hashes[row], letters[row] = total, found
+_FOLDING = _Folding()
+
+
+def gist_of(text: str) -> str:
+    """Return the gist of a text, which is the gists of its characters in a row."""
+    return text.translate(_FOLDING)
+
+
+def gist_sum(gist: str) -> int:
+    """Return a checksum that ignores order, so a kernel can add it up character by character."""
+    return sum(map(_BYTE_WEIGHTS.__getitem__, gist.encode()))

@@ -1,95 +1,154 @@
-"""Keeps the stored examples and a broker's copy the same. For each message the latest word wins.
+"""Keeps the stored corrections and a broker's copy the same. The latest word on each wins.
 
-A forgotten example leaves its key and an empty label behind, so that no other copy brings it back.
+At the broker a correction's field is its message's key and then its user's name.
+
+| Key                                 | Holds                                                  |
+| `_corrections`, `_user_corrections` | Each one's time and label, which is empty if forgotten |
+| `_examples`, `_user_examples`       | The length of its text, the text and the fields        |
+| `_raw`                              | Its raw mail                                           |
+| `_changed`                          | A token that each change replaces                      |
+| `_recent`                           | The latest changes: old token, new token and fields    |
+
+flagger 0.1 takes all in `_corrections` for everyone's, so users' own have keys of their own.
 """
 
 import contextlib
 import secrets
 import sqlite3
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
+
+from flagger.feedback import database as db
 from flagger.feedback import store
-from flagger.message import CLEAN, is_label
+from flagger.feedback.database import FORGOTTEN, Correction
+from flagger.feedback.likeness import KEY_BYTES
 from flagger.transport.broker.connection import Shard
 
-# An example from before changes were noted loses to any other word.
-_WORDS = """SELECT key, coalesce(time, 1), label FROM examples LEFT JOIN changes USING (key) {only}
-    UNION ALL SELECT key, time, '' FROM changes LEFT JOIN examples USING (key)
-    {only} {also} label IS NULL"""
-_AT_ONCE = 200
+_Words = dict[bytes, tuple[int, str]]
+_Change = tuple[bytes | None, bytes, list[bytes]]
 
-
-class _Word(NamedTuple):
-    stamp: int
-    label: str
-
-
-_UNSAID = _Word(0, "")
+_UNSAID = 0, FORGOTTEN
+_AT_ONCE = 100
+_RECENT_CHANGES = 200
 
 
 def latest_change(shard: Shard) -> bytes | None:
-    """Differs after each change to the broker's copy."""
+    """Return a token that differs after each change to the broker's copy."""
     change: bytes | None = shard.call("GET", shard.key("_changed"))
     return change
 
 
-def share(path: Path, shard: Shard) -> None:
-    theirs = _words_at(shard)
-    if not theirs and not path.exists():
+def share(path: Path, shard: Shard, wait: float = db.WAIT_SECONDS) -> None:
+    """Exchange what has changed on either side, or compare all where that is not known."""
+    change = latest_change(shard)
+    if not path.exists() and not _words_at(shard, None):
         return
-    store.create(path)
-    with store.transaction(path) as database:
-        ours = _words_in(database)
-    newer_here = [key for key, word in ours.items() if word > theirs.get(key, _UNSAID)]
-    newer_there = [key for key, word in theirs.items() if word > ours.get(key, _UNSAID)]
-    for start in range(0, len(newer_here), _AT_ONCE):
-        _push(path, shard, {key: ours[key] for key in newer_here[start : start + _AT_ONCE]})
-    for start in range(0, len(newer_there), _AT_ONCE):
-        _pull(path, shard, {key: theirs[key] for key in newer_there[start : start + _AT_ONCE]})
+    db.create(path)
+    with db.connect(path, wait) as database:
+        query = "SELECT revision, change FROM brokers WHERE prefix = ?"
+        shared = database.execute(query, [shard.prefix]).fetchone() or (0, None)
+        revision = db.revision(database)
+        if shared == (revision, change) and change:
+            return
+        changed = _changed_at(shard, shared[1], change)
+        ours = _words_in(database, 0 if changed is None else shared[0])
+        theirs = _words_at(shard, None if changed is None else changed | ours.keys())
+        for field in theirs.keys() - ours.keys():
+            ours[field] = db.latest_word(database, *_split(field))
+        for fields in _in_batches(f for f, word in ours.items() if word > theirs.get(f, _UNSAID)):
+            _push(database, shard, fields)
+        for fields in _in_batches(f for f, word in theirs.items() if word > ours[f]):
+            store.merge(path, _fetch(shard, {field: theirs[field] for field in fields}), wait)
+        if shared != (revision, change):
+            row = shard.prefix, revision, change
+            database.execute("REPLACE INTO brokers VALUES (?, ?, ?)", row)
 
 
-def _words_at(shard: Shard) -> dict[bytes, _Word]:
-    flat, words = shard.call("HGETALL", shard.key("_corrections")), {}
-    for key, value in zip(flat[::2], flat[1::2], strict=True):
+def _in_batches(fields: Iterable[bytes]) -> list[list[bytes]]:
+    listed = list(fields)
+    return [listed[start : start + _AT_ONCE] for start in range(0, len(listed), _AT_ONCE)]
+
+
+def _split(field: bytes) -> tuple[bytes, str]:
+    return field[:KEY_BYTES], field[KEY_BYTES:].decode()
+
+
+def _hash_of(shard: Shard, name: str, field: bytes) -> str:
+    return shard.key(f"_user_{name}" if field[KEY_BYTES:] else f"_{name}")
+
+
+def _changed_at(shard: Shard, old: bytes | None, new: bytes | None) -> set[bytes] | None:
+    """The fields that changed between two tokens, or None if the record of that has a gap."""
+    steps = {}
+    for entry in shard.call("LRANGE", shard.key("_recent"), 0, -1):
+        with contextlib.suppress(msgspec.DecodeError):
+            before, after, fields = msgspec.msgpack.decode(entry, type=_Change)
+            steps[before] = after, fields
+    changed = set[bytes]()
+    while old and old != new and old in steps:
+        old, fields = steps.pop(old)
+        changed.update(fields)
+    return changed if old and old == new else None
+
+
+def _words_in(database: sqlite3.Connection, revision: int) -> _Words:
+    query = "SELECT key, user, time, label FROM corrections WHERE number > ?"
+    rows = database.execute(query, [revision])
+    return {key + user.encode(): (time, label) for key, user, time, label in rows}
+
+
+def _words_at(shard: Shard, fields: set[bytes] | None) -> _Words:
+    """The words in these fields, or in all. What makes no sense is passed over."""
+    values: dict[bytes, bytes | None] = {}
+    if fields is None:
+        for name in "_corrections", "_user_corrections":
+            flat = shard.call("HGETALL", shard.key(name))
+            values.update(zip(flat[::2], flat[1::2], strict=True))
+    for batch in _in_batches(fields or ()):
+        commands = [("HGET", _hash_of(shard, "corrections", field), field) for field in batch]
+        values.update(zip(batch, shard.transaction(commands), strict=True))
+    words = {}
+    for field, value in values.items():
         with contextlib.suppress(ValueError):
-            stamp, label = value.decode().split(" ")
-            if (label in ("", CLEAN) or is_label(label)) and int(stamp) < 1 << 62:
-                words[key] = _Word(int(stamp), label)
+            stamp, label = (value or b"").decode().split(" ")
+            if Correction(*_split(field), label, int(stamp)).is_valid():
+                words[field] = int(stamp), label
     return words
 
 
-def _words_in(database: sqlite3.Connection, key: bytes | None = None) -> dict[bytes, _Word]:
-    only = {"only": "WHERE key = :key", "also": "AND"} if key else {"only": "", "also": "WHERE"}
-    rows = database.execute(_WORDS.format(**only), {"key": key})
-    return {key: _Word(*word) for key, *word in rows}
+def _push(database: sqlite3.Connection, shard: Shard, fields: list[bytes]) -> None:
+    token = secrets.token_hex(8).encode()
+    commands: list[tuple[Any, ...]] = [("GETSET", shard.key("_changed"), token)]
+    with db.transaction(database, "DEFERRED"):
+        for field in fields:
+            stamp, label = db.latest_word(database, *_split(field))
+            *_, text, clues, raw = db.read(database, *_split(field)) or (b"", b"", b"")
+            example = label and b"%d %s%s" % (len(text), text, clues)
+            for key, value in (
+                (_hash_of(shard, "corrections", field), f"{stamp} {label}"),
+                (_hash_of(shard, "examples", field), example),
+                (shard.key("_raw"), raw),
+            ):
+                commands.append(("HSET", key, field, value) if value else ("HDEL", key, field))
+    previous = shard.transaction(commands)[0]
+    recent, change = shard.key("_recent"), msgspec.msgpack.encode((previous, token, fields))
+    shard.transaction([("LPUSH", recent, change), ("LTRIM", recent, 0, _RECENT_CHANGES - 1)])
 
 
-def _push(path: Path, shard: Shard, words: dict[bytes, _Word]) -> None:
-    commands: list[tuple[Any, ...]] = [("SET", shard.key("_changed"), secrets.token_hex(8))]
-    with store.transaction(path, "DEFERRED") as database:
-        for key, (stamp, label) in words.items():
-            row = database.execute("SELECT text, fields FROM examples WHERE key = ?", [key])
-            commands.append(("HSET", shard.key("_corrections"), key, f"{stamp} {label}"))
-            if example := row.fetchone():
-                content = b"%d %s%s" % (len(example[0]), *example)
-                commands.append(("HSET", shard.key("_examples"), key, content))
-            else:
-                commands.append(("HDEL", shard.key("_examples"), key))
-    shard.transaction(commands)
-
-
-def _pull(path: Path, shard: Shard, words: dict[bytes, _Word]) -> None:
-    contents = shard.call("HMGET", shard.key("_examples"), *words)
-    with store.transaction(path) as database:
-        for (key, word), content in zip(words.items(), contents, strict=True):
-            length, _, rest = (content or b"").partition(b" ")
-            ours = _words_in(database, key).get(key, _UNSAID)  # somebody may have taught meanwhile
-            if word <= ours or (word.label and not length.isdigit()):
-                continue
-            database.execute("REPLACE INTO changes VALUES (?, ?)", (key, word.stamp))
-            if word.label:
-                example = key, word.label, rest[: int(length)], rest[int(length) :]
-                database.execute("REPLACE INTO examples VALUES (?, ?, ?, ?)", example)
-            else:
-                database.execute("DELETE FROM examples WHERE key = ?", [key])
+def _fetch(shard: Shard, words: _Words) -> Iterator[Correction]:
+    commands: list[tuple[Any, ...]] = []
+    for field, (_, label) in words.items():
+        commands.append(("HGET", _hash_of(shard, "examples", field), field))
+        # flagger 0.1 forgets a mail without knowing of its raw copy.
+        commands.append(("HGET" if label else "HDEL", shard.key("_raw"), field))
+    answers = iter(shard.transaction(commands))
+    for (field, (stamp, label)), content, raw in zip(words.items(), answers, answers, strict=True):
+        length, _, rest = (content or b"").partition(b" ")
+        if label == FORGOTTEN:
+            yield Correction(*_split(field), label, stamp)
+        elif length.isdigit():
+            text, clues = rest[: int(length)], rest[int(length) :]
+            yield Correction(*_split(field), label, stamp, text, clues, raw or b"")

@@ -1,125 +1,134 @@
-"""The examples that users taught, in SQLite. Each is keyed by its content, so it exists once."""
+"""What users taught. A message is keyed by its content, and each user has one word on it."""
 
-import contextlib
-import hashlib
-import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from flagger.errors import DataError, FlaggerError, Unreadable
-from flagger.message import Message
-from flagger.transport import disk
-
-SCHEMA_VERSION = 1
-_SCHEMA = """CREATE TABLE examples (
-    key BLOB PRIMARY KEY, label TEXT NOT NULL, text BLOB NOT NULL, fields BLOB NOT NULL)"""
-# Which of two stores has the later word on a message. Readers of `examples` need not know of it.
-_CHANGES = "CREATE TABLE IF NOT EXISTS changes (key BLOB PRIMARY KEY, time INTEGER NOT NULL)"
-_BUSY_SECONDS = 20
+from flagger.errors import DataError, Unreadable
+from flagger.feedback import database as db
+from flagger.feedback.database import FORGOTTEN, Correction
+from flagger.feedback.likeness import key_of as key_of
+from flagger.feedback.senders import author_of
+from flagger.message import EVERYONE, Message
 
 
 class Example(NamedTuple):
+    """A corrected message, as training reads it."""
+
     key: bytes
     label: str
     text: bytes
     fields: bytes
 
 
-def key_of(message: Message) -> bytes:
-    """What a message says, who sent it, where it links and what is attached; spacing aside."""
-    origin = message.origin
-    senders = [origin.headers.get(name, []) for name in ("from", "reply-to")]
-    texts = [b" ".join(text.split()) for text in (message.text, *message.other_readings)]
-    parts = [*texts, *("\n".join(p).encode(errors="replace") for p in (*senders, origin.targets))]
-    return hashlib.sha256(b"".join(b"%d:%s" % (len(part), part) for part in parts)).digest()
-
-
 def teachable(message: Message | Unreadable, place: str) -> Message:
+    """Return the message, or raise DataError if there is nothing in it to learn."""
     if isinstance(message, Unreadable) or not (message.text.strip() or message.fields):
         reason = message if isinstance(message, Unreadable) else "no text"
         raise DataError(f"{place}: {reason}; nothing was changed")
     return message
 
 
-def learn(path: Path, label: str, messages: Iterable[Message]) -> dict[str, int]:
-    """How many were new, moved from another label, and already known."""
+def learn(
+    path: Path, label: str, messages: Iterable[Message], user: str = EVERYONE
+) -> dict[str, int]:
+    """Store a user's corrections. Count those that were new, moved and already known."""
     counts = {"new": 0, "moved": 0, "already known": 0}
-    examples = [Example(key_of(m), label, m.text, m.fields) for m in messages]
-    create(path)
-    with transaction(path) as database:
-        _note_changes(database, [example.key for example in examples])
-        for example in examples:
-            old = _label(database, example.key)
-            counts["new" if old is None else "already known" if old == label else "moved"] += 1
-            if old != label:
-                database.execute("REPLACE INTO examples VALUES (?, ?, ?, ?)", example)
+    taught = [
+        Correction(key_of(m), user, label, 0, m.text, m.fields, m.origin.raw).hashed(m)
+        for m in messages
+    ]
+
+    def dated(correction: Correction) -> Correction:
+        then, old = db.latest_word(database, correction.key, user)
+        counts["new" if old == FORGOTTEN else "already known" if old == label else "moved"] += 1
+        return correction._replace(time=_later_than(then))
+
+    db.create(path)
+    with db.connect(path) as database, db.transaction(database):
+        db.write(database, ((dated(correction), hashes) for correction, hashes in taught))
     return counts
 
 
-def forget(path: Path, messages: Iterable[Message]) -> int:
-    keys = [(key_of(message),) for message in messages]
+def forget(path: Path, messages: Iterable[Message], user: str | None = None) -> int:
+    """Erase one user's corrections of these messages, or by default all, and count them."""
+    keys = dict.fromkeys(map(key_of, messages))
     if not path.exists():
         return 0
-    with transaction(path) as database:
-        _note_changes(database, [key for (key,) in keys])
-        return database.executemany("DELETE FROM examples WHERE key = ?", keys).rowcount
+    erased, count = [], 0
+    with db.connect(path) as database, db.transaction(database):
+        for key in keys:
+            rows = database.execute("SELECT user FROM corrections WHERE key = ?", [key])
+            users = {EVERYONE, *(name for (name,) in rows)}
+            for name in users if user is None else [user]:
+                then, old = db.latest_word(database, key, name)
+                count += old != FORGOTTEN
+                erased.append(Correction(key, name, FORGOTTEN, _later_than(then)).hashed())
+        db.write(database, erased)
+    return count
 
 
-def _note_changes(database: sqlite3.Connection, keys: list[bytes]) -> None:
-    # Later than the word that it replaces, even if that came from a faster clock.
-    database.executemany(
-        "INSERT INTO changes VALUES (?, ?) ON CONFLICT (key) DO UPDATE "
-        "SET time = max(excluded.time, time + 1)",
-        [(key, time.time_ns()) for key in keys],
-    )
+def _later_than(then: int) -> int:
+    # The word that is replaced may have come from a faster clock.
+    return max(time.time_ns(), then + 1)
+
+
+def merge(path: Path, corrections: Iterable[Correction], wait: float = db.WAIT_SECONDS) -> int:
+    """Take over the corrections from elsewhere that are later than ours, and count them."""
+    offered = [correction.hashed() for correction in corrections]
+    db.create(path)
+    with db.connect(path, wait) as database, db.transaction(database):
+        return db.write(database, offered)
 
 
 def label_of(path: Path, message: Message) -> str | None:
+    """Return the label that this very message was taught for everyone, if any."""
     if not path.exists():
         return None
-    with transaction(path, "DEFERRED") as database:
-        return _label(database, key_of(message))
+    with db.connect(path, only_reads=True) as database:
+        return db.latest_word(database, key_of(message), EVERYONE)[1] or None
 
 
-def _label(database: sqlite3.Connection, key: bytes) -> str | None:
-    row = database.execute("SELECT label FROM examples WHERE key = ?", [key]).fetchone()
-    return str(row[0]) if row else None
+def read_corrections(path: Path, user: str | None = None) -> Iterator[Correction]:
+    """Yield one user's corrections, or by default all, the oldest first."""
+    if not path.exists():
+        return
+    query = "SELECT key, user FROM corrections WHERE user = coalesce(?, user) ORDER BY time, key"
+    with db.connect(path, only_reads=True) as database:
+        # One at a time, so that a slow reader holds no lock that `learn` would wait for.
+        for key, name in database.execute(query, [user]).fetchall():
+            if correction := db.read(database, key, name):
+                yield correction
 
 
 def read_examples(path: Path) -> list[Example]:
-    """In the order of their keys, so that the order of teaching does not change a model."""
-    if not path.exists() or not path.stat().st_size:
-        return []
-    # Writable if it can be, which lets SQLite undo what a killed `learn` left half done.
-    with transaction(path, "DEFERRED") as database:
-        return list(map(Example._make, database.execute("SELECT * FROM examples ORDER BY key")))
+    """Return one example for each message whose label users do not dispute.
+
+    A correction for everyone settles any dispute about its message. The order is that of the
+    keys, so that the order of teaching does not change a model.
+    """
+    by_key = defaultdict[bytes, dict[str, Example]](dict)
+    words_on_author = defaultdict[str, set[tuple[str, str]]](set)
+    for correction in read_corrections(path):
+        message, user, label = correction.message(), correction.user, correction.label
+        key = key_of(message) if message.origin.headers else correction.key
+        by_key[key][user] = Example(key, label, message.text, message.fields)
+        if user != EVERYONE and (author := author_of(message)):
+            words_on_author[author].add((user, label))
+    disputed = {author for author, words in words_on_author.items() if _disagree(words)}
+    examples = []
+    for _, by_user in sorted(by_key.items()):
+        example = by_user.get(EVERYONE) or by_user[min(by_user)]
+        if EVERYONE in by_user or not (
+            _disagree({(user, each.label) for user, each in by_user.items()})
+            or author_of(Message(example.text, example.fields)) in disputed
+        ):
+            examples.append(example)
+    return examples
 
 
-def create(path: Path) -> None:
-    disk.make_folder(path.parent)
-    with contextlib.suppress(FileExistsError), open(path, "xb", opener=disk.private_opener) as file:
-        disk.share_with_folder(file.fileno(), path.parent, disk.FILE_MODE)
-
-
-@contextlib.contextmanager
-def transaction(path: Path, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
-    try:
-        address = f"{path.absolute().as_uri()}?mode=rw"
-        connection = sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
-        with contextlib.closing(connection) as database:
-            database.execute("PRAGMA secure_delete = ON")  # forgotten text is overwritten
-            database.execute(f"BEGIN {kind}")
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA_VERSION:
-                raise FlaggerError(f"{path}: written by a newer flagger; upgrade this one")
-            if version == 0:
-                database.execute(_SCHEMA)
-                database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
-            if kind == "IMMEDIATE":
-                database.execute(_CHANGES)
-            yield database
-            database.execute("COMMIT")
-    except sqlite3.Error as error:
-        raise FlaggerError(f"{path}: cannot use the stored examples: {error}") from None
+def _disagree(words: set[tuple[str, str]]) -> bool:
+    users, labels = zip(*words, strict=True)
+    return len(set(users)) > 1 and len(set(labels)) > 1

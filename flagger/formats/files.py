@@ -52,7 +52,9 @@ def read_limited(file: IO[bytes], head: bytes = b"") -> bytes:
     return head + file.read()
 
 
-def read_file(path: str, options: ReadOptions, as_lines: bool = False) -> Iterator[Item]:
+def read_file(
+    path: str, options: ReadOptions, as_lines: bool = False, keep_raw: bool = False
+) -> Iterator[Item]:
     """With `as_lines`, a text file holds one message a line. Problems come as items."""
     try:
         name = _unpacked_name(path)
@@ -61,7 +63,7 @@ def read_file(path: str, options: ReadOptions, as_lines: bool = False) -> Iterat
         elif name.endswith(_TABLE_SUFFIXES):
             yield from _table_items(path, _text_of(path, options), options, labelled=False)
         else:
-            yield from _mail_or_text(path, options, as_lines)
+            yield from _mail_or_text(path, options, as_lines, keep_raw)
     except OSError as error:
         yield Item(path, Unreadable(error.strerror or str(error)))
     except Unreadable as error:
@@ -125,11 +127,13 @@ def _numbered_lines(content: str) -> Iterator[tuple[int, str]]:
     return ((number, line.rstrip("\n").lstrip("\ufeff")) for number, line in lines if line.strip())
 
 
-def _mail_or_text(path: str, options: ReadOptions, as_lines: bool) -> Iterator[Item]:
+def _mail_or_text(
+    path: str, options: ReadOptions, as_lines: bool, keep_raw: bool
+) -> Iterator[Item]:
     with _open(path) as file:
         head = file.read(_HEAD_BYTES)
         if head.startswith(b"From ") and not path.endswith(".eml") and mail_start(head):
-            yield from _mbox_items(path, file, head)
+            yield from _mbox_items(path, file, head, keep_raw)
         elif as_lines and mail_start(head) is None:
             content = _decoded(head + file.read(), options)
             if content.startswith("{") and '"MESSAGE"' in content.partition("\n")[0]:
@@ -138,13 +142,13 @@ def _mail_or_text(path: str, options: ReadOptions, as_lines: bool) -> Iterator[I
             for number, line in _numbered_lines(content):
                 yield _attempt(f"{path}:{number}", partial(text_message, line))
         else:
-            yield Item(path, read_message(read_limited(file, head)))
+            yield Item(path, read_message(read_limited(file, head), keep_raw))
 
 
-def _mbox_items(path: str, file: IO[bytes], head: bytes) -> Iterator[Item]:
+def _mbox_items(path: str, file: IO[bytes], head: bytes, keep_raw: bool) -> Iterator[Item]:
     def read(start: int, end: int) -> Message:
         limits.enforce(end - start, limits.MESSAGE_BYTES, "message bytes")
-        return read_message(_ESCAPED_FROM.sub(rb"\n\1", bytes(mbox[start:end])))
+        return read_message(_ESCAPED_FROM.sub(rb"\n\1", bytes(mbox[start:end])), keep_raw)
 
     whole = memoryview(head) if len(head) < _HEAD_BYTES else None
     whole = file.getbuffer() if isinstance(file, io.BytesIO) else whole

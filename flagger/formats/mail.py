@@ -63,8 +63,11 @@ def mail_start(raw: bytes) -> int | None:
     return start if is_mail else None
 
 
-def read_message(raw: bytes) -> Message:
-    """Read a whole file. Raises Unreadable, and nothing else, on bad input."""
+def read_message(raw: bytes, keep_raw: bool = False) -> Message:
+    """Read a whole file. Raises Unreadable, and nothing else, on bad input.
+
+    With `keep_raw` a mail holds on to its bytes, so that a correction can store them.
+    """
     limits.enforce(len(raw), limits.MESSAGE_BYTES, "message bytes")
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raw = decode_saved(raw).encode()
@@ -72,7 +75,7 @@ def read_message(raw: bytes) -> Message:
         limits.enforce(len(raw), limits.TEXT_BYTES, "bytes of text")
         return Message(decode_saved(raw).encode())
     try:
-        return _read_mail(raw[start:])
+        return _read_mail(raw[start:], keep_raw)
     except Unreadable:
         raise
     except Exception as error:
@@ -80,14 +83,14 @@ def read_message(raw: bytes) -> Message:
         raise Unreadable(f"the mail parser gave up with {type(error).__name__}") from error
 
 
-def read_or_refuse(raw: bytes) -> Message | Unreadable:
+def read_or_refuse(raw: bytes, keep_raw: bool = False) -> Message | Unreadable:
     try:
-        return read_message(raw)
+        return read_message(raw, keep_raw)
     except Unreadable as error:
         return error
 
 
-def _read_mail(raw: bytes) -> Message:
+def _read_mail(raw: bytes, keep_raw: bool) -> Message:
     headers, parts = parse_mail(raw)
     subject = subject_of(headers, parts, raw)
     if any(map(subject.lower().__contains__, _MARK_WORDS)):
@@ -96,7 +99,8 @@ def _read_mail(raw: bytes) -> Message:
     text = f"{subject}\n{body}".encode(errors="replace")
     readings = tuple(f"{subject}\n{other}".encode(errors="replace") for other in others)
     limits.enforce(len(text) + sum(map(len, readings)), limits.TEXT_BYTES, "bytes of text")
-    origin = Origin(headers, links + [part.filename for part in parts if part.filename])
+    targets = links + [part.filename for part in parts if part.filename]
+    origin = Origin(headers, targets, raw=raw if keep_raw else b"")
     return Message(text, _fields(headers, subject, links, parts), readings, origin)
 
 

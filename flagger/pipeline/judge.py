@@ -8,14 +8,12 @@ from typing import Any
 
 from flagger.config import LineFormat, Settings
 from flagger.errors import Unreadable
-from flagger.feedback.store import Example
 from flagger.formats import limits
 from flagger.formats.batch import Batch
 from flagger.formats.journal import is_our_line
 from flagger.formats.json_text import journal_text, record_text
 from flagger.formats.lines import Chunk, LongLine
 from flagger.formats.records import Records, read_items, read_json, read_lines
-from flagger.formats.spans import Spans
 from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, Message
 from flagger.model.model import Model
 from flagger.pipeline.corrections import Corrections
@@ -28,31 +26,38 @@ class Judge:
     A rule beats a correction, which beats the model.
     """
 
-    def __init__(self, model: Model, settings: Settings, examples: Sequence[Example] = ()) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, corrections: Corrections | None = None
+    ) -> None:
         self.model = model
         self.settings = settings
         self.thresholds = model.facts.thresholds.overridden(settings.thresholds)
-        self._corrections = Corrections(examples, model.alphabet) if examples else None
+        self.corrections = corrections
         self._rules = None
         if settings.rules:
             from flagger.pipeline.rules import Rules
 
             self._rules = Rules(settings.rules)
-        labels = (part.labels for part in (self._rules, self._corrections) if part)
+        labels = (part.labels for part in (self._rules, self.corrections) if part)
         self.verdicts = tuple(dict.fromkeys(itertools.chain(model.verdicts, *labels)))
-        self.needs_origins = bool(self._rules or self._corrections)
+        self.needs_origins = bool(self._rules or self.corrections)
         self.labels = self.verdicts[len(FIXED_VERDICTS) :]
 
     def warm_up(self) -> None:
         """Load the compiled kernels now, and not under the first message."""
         self.chunk(b"warm up\n", "lines").records()
 
-    def messages(self, messages: Sequence[Message | Unreadable]) -> Verdicts:
+    def messages(
+        self, messages: Sequence[Message | Unreadable], users: Sequence[str] = ()
+    ) -> Verdicts:
+        """Judge messages. `users` says whose each one is, where that is known."""
         errors = {row: str(m) for row, m in enumerate(messages) if isinstance(m, Unreadable)}
         readable = [Message(b"") if isinstance(m, Unreadable) else m for m in messages]
         origins = [message.origin for message in readable] if self._rules else []
         headers, records = [o.headers for o in origins], [o.record for o in origins]
-        return self._batch(Batch.of(readable), errors, readable.__getitem__, headers, records)
+        return self._batch(
+            Batch.of(readable), errors, readable.__getitem__, headers, records, users
+        )
 
     def chunk(self, chunk: Chunk, format: LineFormat | None = None) -> Judged:
         """Judge lines, in the settings' format unless another is given."""
@@ -102,13 +107,12 @@ class Judge:
         message: Callable[[int], Message],
         headers: Sequence[Mapping[str, Sequence[str]]],
         records: Sequence[Any],
+        users: Sequence[str] = (),
     ) -> Verdicts:
         codes, scores, *_ = self.model.judge(batch, self.thresholds)
         verdicts = Verdicts(self.model.facts.id, self.verdicts, codes, scores, {})
-        if self._corrections:
-            data, starts, ends = batch.texts
-            texts = Spans(data, starts[: batch.size], ends[: batch.size])
-            for row, label in self._corrections.apply(texts, message):
+        if self.corrections:
+            for row, label in self.corrections.apply(batch, message, users):
                 verdicts.overrule(row, label, ("correction", True))
         if self._rules:
             for row, rule in self._rules.first_matches(batch, headers, records).items():

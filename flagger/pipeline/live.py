@@ -9,40 +9,109 @@ from collections.abc import Callable
 from pathlib import Path
 
 from flagger.config import Config
-from flagger.errors import FlaggerError
-from flagger.feedback.store import Example, read_examples
+from flagger.errors import FlaggerError, describe
+from flagger.feedback.database import Locked
 from flagger.model.facts import live_path
 from flagger.model.file import load_model
 from flagger.model.model import Model
+from flagger.pipeline.corrections import Corrections
 from flagger.pipeline.judge import Judge
 
+_FIRST_WAIT_SECONDS = 2.0
+"""For a lock on the corrections, at the start. Later looks do not wait at all."""
+_RETRY_SECONDS = 1.0
 
-def load_judge(config: Config, examples: list[Example] | None = None) -> Judge:
-    examples = read_examples(config.examples) if examples is None else examples
-    judge = Judge(load_model(live_path(config)), config.settings, examples)
+
+def load_judge(config: Config, warn: Callable[[str], None]) -> Judge:
+    """Return a judge for one job. `warn` hears why, if it has to do without the corrections."""
+    corrections = LiveCorrections(config.examples).current(
+        lambda error: warn(f"going on without corrections: {error}")
+    )
+    return _first_judge(config, corrections)
+
+
+def _first_judge(config: Config, corrections: Corrections) -> Judge:
+    judge = Judge(load_model(live_path(config)), config.settings, corrections)
     judge.warm_up()
     # Spares the collector numba's many objects, in each pass and at exit.
     gc.freeze()
     return judge
 
 
-class LiveJudge:
-    """`report` hears of each new model, or of why what is in use was kept. Thread-safe."""
+class LiveCorrections:
+    """Follows the stored corrections. While they cannot be read, those last read stay in use."""
 
-    def __init__(self, config: Config, report: Callable[[Judge | FlaggerError], None]) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.last_read = Corrections()
+        self._file = WatchedFile(path)
+        self._trouble: FlaggerError | None = None
+        self._reported = ""
+        self._retry_at = 0.0
+        self._read_at = time.monotonic()
+        self._read(_FIRST_WAIT_SECONDS)
+
+    def is_behind(self) -> bool:
+        """Tell whether `current` will look into the file."""
+        return self._file.may_have_changed() or self._is_retry_due()
+
+    def current(self, report: Callable[[FlaggerError], None]) -> Corrections:
+        """Return the latest corrections. `report` hears of each trouble once."""
+        if not self._trouble:
+            self._read_at = time.monotonic()
+        if self._file.changed() or self._is_retry_due():
+            self._read(wait=0)
+        # Every `learn` holds the lock for a moment, which is no news.
+        is_brief = time.monotonic() - self._read_at < _FIRST_WAIT_SECONDS
+        trouble = None if is_brief and isinstance(self._trouble, Locked) else self._trouble
+        if trouble and str(trouble) != self._reported:
+            self._reported = str(trouble)
+            report(trouble)
+        return self.last_read
+
+    def _is_retry_due(self) -> bool:
+        return self._trouble is not None and time.monotonic() >= self._retry_at
+
+    def _read(self, wait: float) -> None:
+        try:
+            self.last_read = self.last_read.updated(self.path, wait)
+        except (FlaggerError, OSError) as error:
+            self._trouble = (
+                error if isinstance(error, FlaggerError) else FlaggerError(describe(error))
+            )
+            self._retry_at = time.monotonic() + (0 if isinstance(error, Locked) else _RETRY_SECONDS)
+        else:
+            self._trouble, self._reported = None, ""
+
+
+class LiveJudge:
+    """`report` hears of each new model, or of why what is in use was kept. Thread-safe.
+
+    After a reload it goes on from the corrections that the judge `before` it had.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        report: Callable[[Judge | FlaggerError], None],
+        before: "LiveJudge | None" = None,
+    ) -> None:
         self._config = config
         self._report = report
-        self._lock = threading.Lock()
         self._model_file = WatchedFile(config.model, is_replaced_whole=True)
-        self._examples_file = WatchedFile(config.examples)
-        self._examples = read_examples(config.examples)
-        self._judge = load_judge(config, self._examples)
+        self._lock: threading.Lock
+        self._corrections: LiveCorrections
+        if before and before._corrections.path == config.examples:
+            self._lock, self._corrections = before._lock, before._corrections
+        else:
+            self._lock, self._corrections = threading.Lock(), LiveCorrections(config.examples)
+        self._judge = _first_judge(config, self._corrections.last_read)
         self._pinned_at: float | None = None
 
     def pin(self, model: Model, written: float) -> None:
         """Use this model from now on, whatever the model file holds."""
         with self._lock:
-            judge = Judge(model, self._config.settings, self._examples)
+            judge = Judge(model, self._config.settings, self._corrections.last_read)
             self._judge, self._pinned_at = judge, written
         self._report(judge)
 
@@ -59,21 +128,19 @@ class LiveJudge:
     def is_behind(self) -> bool:
         """Whether `current` has something to load first."""
         has_new_model = not self._pinned_at and self._model_file.may_have_changed()
-        return has_new_model or self._examples_file.may_have_changed() or self._lock.locked()
+        return has_new_model or self._corrections.is_behind() or self._lock.locked()
 
     def _follow(self) -> Judge:
         config, model = self._config, self._judge.model
-        examples = self._examples
         try:
             if not self._pinned_at and self._model_file.changed():
                 model = load_model(config.model)
-            if self._examples_file.changed():
-                examples = read_examples(config.examples)
         except FlaggerError as error:
             self._report(error)
+        corrections = self._corrections.current(self._report)
         is_new_model = model is not self._judge.model
-        if is_new_model or examples is not self._examples:
-            self._judge, self._examples = Judge(model, config.settings, examples), examples
+        if is_new_model or corrections is not self._judge.corrections:
+            self._judge = Judge(model, config.settings, corrections)
         if is_new_model:
             self._report(self._judge)
         return self._judge

@@ -4,15 +4,15 @@ import math
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
-from flagger.errors import Unreadable
+from flagger.errors import ConfigError, Unreadable
 from flagger.formats import limits
 from flagger.formats.files import read_limited
 from flagger.formats.mail import read_message
 from flagger.formats.marking import marked
-from flagger.message import FAILED, FIXED_VERDICTS, SPAM
+from flagger.message import EVERYONE, FAILED, FIXED_VERDICTS, SPAM, user_name
 from flagger.pipeline.judge import Judge
 from flagger.pipeline.judged import Outcome
 
@@ -67,12 +67,24 @@ def _log_odds(probability: float) -> float:
     return math.log(max(probability, 1e-30) / max(1 - probability, 1e-30))
 
 
-def pass_through(judge: Judge, source: IO[bytes]) -> Iterator[bytes]:
+def recipient(name: str | None, warn: Callable[[str], object]) -> str:
+    """Return the user whose mail it is, or no user if the name cannot be one.
+
+    Senders choose the address, so a bad name must neither bounce a mail nor spare it its check.
+    """
+    try:
+        return user_name(name) if name else EVERYONE
+    except ConfigError as error:
+        warn(f"checking a mail without its user: {error}")
+        return EVERYONE
+
+
+def pass_through(judge: Judge, source: IO[bytes], user: str = EVERYONE) -> Iterator[bytes]:
     with tempfile.SpooledTemporaryFile(limits.MESSAGE_BYTES) as mail:
         shutil.copyfileobj(source, mail)
         mail.seek(0)
         try:
-            verdicts = judge.messages([read_message(read_limited(mail))])
+            verdicts = judge.messages([read_message(read_limited(mail))], [user])
         except Unreadable as error:
             verdicts = judge.messages([error])
         mail.seek(0)

@@ -47,6 +47,11 @@ class Daemon(Protocol):
         """Why it should not be sent work just now."""
 
 
+class _Request(NamedTuple):
+    messages: Messages
+    user: str
+
+
 class Answer(NamedTuple):
     judge: Judge
     messages: Messages
@@ -56,7 +61,7 @@ class Answer(NamedTuple):
 class Desk:
     def __init__(self, daemon: Daemon) -> None:
         self.daemon = daemon
-        self._waiting: dict[str, list[tuple[Messages, asyncio.Future[Answer]]]] = {}
+        self._waiting: dict[str, list[tuple[_Request, asyncio.Future[Answer]]]] = {}
         self._thread = ThreadPoolExecutor(2)
 
     async def run(self, work: Callable[[], Result], size: int) -> Result:
@@ -65,16 +70,20 @@ class Desk:
             return work()
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    async def ask(self, entrance: str, read: Callable[[], Messages], size: int) -> Answer:
+    async def ask(
+        self, entrance: str, read: Callable[[], Messages], size: int, user: str
+    ) -> Answer:
+        """Judge the messages that `read` gives, as this user's."""
         started = time.perf_counter()
         if size > _QUICK_BYTES:
-            return await self.run(lambda: self._judge(entrance, [read()], started)[0], size)
-        messages, loop = read(), asyncio.get_running_loop()
+            work = partial(self._judge, entrance, started)
+            return await self.run(lambda: work([_Request(read(), user)])[0], size)
+        request, loop = _Request(read(), user), asyncio.get_running_loop()
         if entrance not in self._waiting:
             self._waiting[entrance] = []
             loop.call_soon(self._gather, entrance, started, _TURNS_TO_GATHER)
         answer: asyncio.Future[Answer] = loop.create_future()
-        self._waiting[entrance].append((messages, answer))
+        self._waiting[entrance].append((request, answer))
         return await answer
 
     def _gather(self, entrance: str, started: float, turns: int) -> None:
@@ -83,16 +92,17 @@ class Desk:
             loop.call_soon(self._gather, entrance, started, turns - 1)
             return
         requests, futures = zip(*self._waiting.pop(entrance), strict=True)
-        work = partial(self._judge, entrance, requests, started)
+        work = partial(self._judge, entrance, started, requests)
         if self.daemon.is_behind():
             done = loop.run_in_executor(None, work)
             done.add_done_callback(lambda _: _hand_out(done.result, futures))
         else:
             _hand_out(work, futures)
 
-    def _judge(self, entrance: str, requests: Sequence[Messages], started: float) -> list[Answer]:
+    def _judge(self, entrance: str, started: float, requests: Sequence[_Request]) -> list[Answer]:
         judge = self.daemon.current()
-        verdicts = judge.messages(list(itertools.chain.from_iterable(requests)))
+        messages = [message for request in requests for message in request.messages]
+        verdicts = judge.messages(messages, [user for sent, user in requests for _ in sent])
         outcomes = verdicts.outcomes()
         verdicts.started = started
         self.daemon.meter.judged(entrance, verdicts)
@@ -100,7 +110,9 @@ class Desk:
         level = log.info if names - {CLEAN, UNSURE} else log.debug
         level("answered", id=entrance, verdicts=verdicts.counts(), model=verdicts.model_id)
         rest = iter(outcomes)
-        return [Answer(judge, each, list(itertools.islice(rest, len(each)))) for each in requests]
+        return [
+            Answer(judge, each, list(itertools.islice(rest, len(each)))) for each, _ in requests
+        ]
 
 
 def _hand_out(work: Callable[[], list[Answer]], futures: Sequence[asyncio.Future[Answer]]) -> None:

@@ -18,9 +18,9 @@ from flagger.feedback import store
 from flagger.formats import limits
 from flagger.formats.mail import read_or_refuse
 from flagger.formats.marking import marked
-from flagger.message import CLEAN, SPAM, Message
+from flagger.message import CLEAN, EVERYONE, SPAM, Message, user_name
 from flagger.model.explain import explain
-from flagger.pipeline.passthrough import REQUIRED_POINTS, Marks
+from flagger.pipeline.passthrough import REQUIRED_POINTS, Marks, recipient
 from flagger.servers.addresses import is_local
 from flagger.servers.connections import (
     PATIENCE_SECONDS,
@@ -39,6 +39,8 @@ _FIRST_LINE = re.compile(
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _MOST_HEADERS = 100
 _REPORTED_CLUES = 10
+# spamc always names a user, by default the account that it runs as. These two are no mailboxes.
+_NO_USERS = "root", "nobody"
 _EXIT_CODES = {
     400: (os.EX_PROTOCOL, "EX_PROTOCOL"),
     403: (os.EX_NOPERM, "EX_NOPERM"),
@@ -55,6 +57,12 @@ class _Request(NamedTuple):
     command: str
     version: float
     headers: dict[str, str]
+
+    @property
+    def user(self) -> str | None:
+        """The name that the client gave, as yet unchecked."""
+        name = self.headers.get("user")
+        return None if name in _NO_USERS else name
 
 
 class Spamd:
@@ -110,7 +118,10 @@ class Spamd:
             if request.command == "TELL":
                 writer.write(await asyncio.to_thread(self._tell, request, mail))
             else:
-                answer = await self._desk.ask("spamd", lambda: [read_or_refuse(mail)], len(mail))
+                user = recipient(request.user, log.warning)
+                answer = await self._desk.ask(
+                    "spamd", lambda: [read_or_refuse(mail)], len(mail), user
+                )
                 writer.write(await self._desk.run(lambda: _reply(request, mail, answer), len(mail)))
             await writer.drain()
 
@@ -130,13 +141,15 @@ class Spamd:
         if learns and (forgets or label is None):
             raise Refusal(400, "Set: local needs a Message-class of spam or ham, and no Remove")
         try:
-            message = store.teachable(read_or_refuse(mail), "the mail")
-        except DataError as error:
+            user = None if request.user is None else user_name(request.user)
+            message = store.teachable(read_or_refuse(mail, keep_raw=True), "the mail")
+        except (ConfigError, DataError) as error:
             raise Refusal(422, str(error)) from None
         examples, done = self._desk.daemon.config.examples, b""
-        if learns and label and not store.learn(examples, label, [message])["already known"]:
-            done = b"DidSet: local\r\n"
-        elif forgets and store.forget(examples, [message]):
+        if learns and label:
+            counts = store.learn(examples, label, [message], user or EVERYONE)
+            done = b"" if counts["already known"] else b"DidSet: local\r\n"
+        elif forgets and store.forget(examples, [message], user):
             done = b"DidRemove: local\r\n"
         return _OK + done + b"\r\n"
 
@@ -153,7 +166,7 @@ async def _read_head(reader: asyncio.StreamReader) -> _Request | None:
             for _ in range(_MOST_HEADERS):
                 if not has_headers or not (line := (await reader.readline()).strip().lower()):
                     return request
-                name, colon, value = line.decode("latin-1").partition(":")
+                name, colon, value = line.decode(errors="surrogateescape").partition(":")
                 if not colon:
                     raise Refusal(400, "a header line has no colon")
                 request.headers[name.strip()] = value.strip()

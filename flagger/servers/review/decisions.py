@@ -9,7 +9,7 @@ import structlog
 
 from flagger.errors import DataError
 from flagger.feedback import store
-from flagger.message import CLEAN, Message
+from flagger.message import CLEAN, EVERYONE, Message
 from flagger.servers.connections import Refusal
 from flagger.servers.desk import Daemon
 from flagger.servers.review.entries import Entry, find_entry
@@ -46,7 +46,7 @@ class Decisions:
         try:
             message = taught = None
             with contextlib.suppress(DataError):
-                message = store.teachable(entry.read(listing.options), id)
+                message = store.teachable(entry.read(listing.options, keep_raw=True), id)
                 taught = store.label_of(self._daemon.config.examples, message)
             # Taught first: after a crash in between, the message is still there to be seen.
             self._teach(message, label)
@@ -87,7 +87,7 @@ class Decisions:
         if message and label:
             store.learn(self._daemon.config.examples, label, [message])
         elif message:
-            store.forget(self._daemon.config.examples, [message])
+            store.forget(self._daemon.config.examples, [message], EVERYONE)
 
     def _move(self, entry: Entry, target: Queue, record: bytes | None) -> Entry:
         queues = self._daemon.queues

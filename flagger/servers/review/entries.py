@@ -39,13 +39,13 @@ class Entry(NamedTuple):
     def id(self) -> str:
         return f"{quote(os.fsencode(self.path.name), safe=' ,=:@+')}#{self.digest}"
 
-    def read(self, options: ReadOptions) -> Message | Unreadable:
+    def read(self, options: ReadOptions, keep_raw: bool = False) -> Message | Unreadable:
         """Raises OSError if the file has gone."""
         try:
             if self.record is not None:
                 return record_message(parse_json(self.record), options)
             with disk.open_regular(self.path) as file:
-                return read_message(read_limited(file))
+                return read_message(read_limited(file), keep_raw)
         except Unreadable as error:
             return error
 

@@ -17,7 +17,7 @@ from flagger.formats.json_text import MISSING, find_field, parse_json, record_te
 from flagger.formats.labels import label_to_teach
 from flagger.formats.mail import read_or_refuse
 from flagger.formats.mime import charset_of
-from flagger.message import Message, Origin
+from flagger.message import EVERYONE, Message, Origin, user_name
 from flagger.servers.connections import Refusal
 from flagger.servers.desk import Desk, Messages
 from flagger.servers.web.access import Needs
@@ -58,7 +58,7 @@ def message_routes(desk: Desk) -> list[Route]:
     async def check(request: web.BaseRequest, body: bytes) -> web.Response:
         """Judge a text, a list of texts or a raw mail. Nothing is queued or stored."""
         sent = _Sent(request, body, desk.daemon.config.settings)
-        answer = await desk.ask("http", sent.messages, len(body))
+        answer = await desk.ask("http", sent.messages, len(body), _user(request))
         records = b",".join([outcome.record for outcome in answer.outcomes])
         return json_response(b"[%s]" % records if sent.is_list else records)
 
@@ -68,22 +68,32 @@ def message_routes(desk: Desk) -> list[Route]:
 
     def teach(request: web.BaseRequest, body: bytes) -> Learned:
         config, by_label = desk.daemon.config, dict[str, list[Message]]()
-        for number, sent in enumerate(_Sent(request, body, config.settings).messages(), 1):
+        user, messages = (
+            _user(request),
+            _Sent(request, body, config.settings).messages(keep_raw=True),
+        )
+        for number, sent in enumerate(messages, 1):
             message = store.teachable(sent, f"message {number}")
             label = find_field(message.origin.record, "label")
             if (label := request.query.get("label") if label is MISSING else label) is None:
                 raise Refusal(422, f'message {number} has no label: give "label" or ?label=')
             by_label.setdefault(label_to_teach(str(label)), []).append(message)
-        counts = [store.learn(config.examples, *group).values() for group in by_label.items()]
+        counts = [store.learn(config.examples, *group, user).values() for group in by_label.items()]
         return Learned(*map(sum, zip([0, 0, 0], *counts, strict=True)))
 
     texts = {JSON: Text | list[Text], MAIL: str}
     examples = {JSON: Example | list[Example], MAIL: str}
+    user = {"user": "Whose messages they are. Without it, corrections are everyone's"}
     label = {"label": "For a raw mail: clean, spam or another label"}
     return [
-        Route("POST", "/v1/check", check, Needs.LOCALITY, texts, Verdict | list[Verdict]),
-        Route("POST", "/v1/learn", learn, Needs.TOKEN, examples, Learned, label),
+        Route("POST", "/v1/check", check, Needs.LOCALITY, texts, Verdict | list[Verdict], user),
+        Route("POST", "/v1/learn", learn, Needs.TOKEN, examples, Learned, label | user),
     ]
+
+
+def _user(request: web.BaseRequest) -> str:
+    # Not a member of the JSON, where "user" is often a post's author.
+    return user_name(request.query["user"]) if "user" in request.query else EVERYONE
 
 
 def json_body(body: bytes) -> Any:
@@ -107,7 +117,7 @@ class _Sent:
         self._fields = settings.text_fields
         self.is_list = False
 
-    def messages(self) -> Messages:
+    def messages(self, keep_raw: bool = False) -> Messages:
         body = self._body.removeprefix(codecs.BOM_UTF8)
         if not body:
             raise Refusal(400, 'the body is empty; send {"text": "..."} or a mail')
@@ -118,7 +128,7 @@ class _Sent:
         if not (self._kind.endswith("json") or (is_untyped and body.startswith((b"{", b"[")))):
             if self._kind == "text/plain" and (charset := charset_of(self._parameters)):
                 body = decode_labelled(body, charset).encode(errors="replace")
-            return [read_or_refuse(body)]
+            return [read_or_refuse(body, keep_raw)]
         sent = json_body(body)
         self.is_list = isinstance(sent, list)
         if self.is_list and len(sent) > _MOST_MESSAGES:

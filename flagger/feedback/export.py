@@ -1,0 +1,59 @@
+"""Corrections as JSON Lines, from which another store can be filled."""
+
+import json
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import msgspec
+
+from flagger.errors import DataError
+from flagger.feedback.database import FORGOTTEN, UNKNOWN_TIME, Correction
+from flagger.message import EVERYONE
+
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+
+
+class _Record(msgspec.Struct):
+    time: Annotated[datetime, msgspec.Meta(tz=True)] | None
+    user: str | None
+    label: str
+    text: str
+    fields: str
+    raw: bytes | None
+    key: bytes
+
+
+def date_of(correction: Correction) -> datetime | None:
+    """Return when a correction was taught, if that is known."""
+    is_known = correction.time != UNKNOWN_TIME
+    return _EPOCH + correction.time // 1000 * _MICROSECOND if is_known else None
+
+
+def exported(correction: Correction) -> bytes:
+    """Return a correction as one line of JSON, in ASCII so that it is safe on a terminal."""
+    key, user, label, _, *texts, raw = correction
+    text, fields = (each.decode(errors="replace") for each in texts)
+    record = _Record(date_of(correction), user or None, label, text, fields, raw or None, key)
+    return json.dumps(msgspec.to_builtins(record), separators=(",", ":")).encode() + b"\n"
+
+
+def imported(lines: Iterable[bytes], name: str) -> Iterator[Correction]:
+    """Yield the corrections in an export. Raise DataError at a line that holds none."""
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield _correction(msgspec.json.decode(line, type=_Record))
+        except (msgspec.DecodeError, ValueError) as error:
+            raise DataError(
+                f"{name}:{number}: not from `corrections --json` ({error}); nothing was changed"
+            ) from None
+
+
+def _correction(record: _Record) -> Correction:
+    time = (record.time - _EPOCH) // _MICROSECOND * 1000 if record.time else UNKNOWN_TIME
+    content = record.text.encode(), record.fields.encode(), record.raw or b""
+    correction = Correction(record.key, record.user or EVERYONE, record.label, time, *content)
+    if not correction.is_valid() or record.label == FORGOTTEN or record.user == EVERYONE:
+        raise ValueError("its key, user, label or time cannot be one")
+    return correction
