@@ -11,7 +11,17 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import CLEAN_TEXT, ROOT, SPAM_TEXT, flagger, free_port, mail, records, wait_until
+from support import (
+    CLEAN_TEXT,
+    ROOT,
+    SPAM_TEXT,
+    flagger,
+    free_port,
+    mail,
+    records,
+    taught,
+    wait_until,
+)
 
 SERVICE, MAIL_USER = 4240, 4244
 PLUGIN = Path("/usr/lib/dovecot/modules/sieve/lib90_sieve_imapsieve_plugin.so")
@@ -34,6 +44,7 @@ log_path = {site}/dovecot.log
 protocols = imap
 listen = 127.0.0.1
 ssl = no
+auth_username_chars =
 mail_location = maildir:~/Maildir
 passdb {{
   driver = static
@@ -111,9 +122,10 @@ class Server:
         with contextlib.closing(sqlite3.connect(file)) as examples:
             return [label for (label,) in examples.execute("SELECT label FROM examples")]
 
-    def check(self, content):
+    def check(self, content, user="ann@example.org"):
         Path("mail.eml").write_bytes(content)
-        done = flagger("check", "--config", self.site / "config.yaml", "--json", "mail.eml")
+        config = self.site / "config.yaml"
+        done = flagger("check", "--config", config, "--user", user, "--json", "mail.eml")
         (record,) = records(done.stdout)
         return record["verdict"], record.get("correction")
 
@@ -122,7 +134,7 @@ class Server:
 
 
 @pytest.fixture
-def server(model):
+def server(model, request):
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         site = Path(folder)
@@ -139,7 +151,7 @@ def server(model):
 
         try:
             with wait_until(connect) as client:
-                client.login("ann", "secret")
+                client.login(f'"{getattr(request, "param", "ann")}"', "secret")
                 for name in "Junk", "Trash", '"Deleted Items"', "Archive":
                     client.create(name)
                 yield Server(site, client)
@@ -156,11 +168,19 @@ def test_dragging_into_junk_teaches_spam_and_dragging_out_teaches_clean(server):
     server.move("INBOX", "Junk")
     assert server.labels() == ["spam"]
     assert server.check(missed) == ("spam", True)
+    assert server.check(missed, "bob@example.org") == ("clean", None)
     server.move("Junk", "INBOX", "COPY")
     assert server.labels() == ["clean"]
     assert server.check(missed) == ("clean", True)
     assert (server.site / "state/examples.db").stat().st_gid == SERVICE
     assert "Error" not in server.log()
+
+
+@pytest.mark.parametrize("server", ["--text=$(id);x@example.org"], indirect=True)
+def test_a_login_is_neither_a_flag_nor_shell_text(server):
+    server.add("INBOX", mail(CLEAN_TEXT))
+    server.move("INBOX", "Junk")
+    assert taught(cwd=server.site) == [("--text=$(id);x@example.org", "spam")]
 
 
 def test_emptying_junk_and_other_moves_teach_nothing(server):

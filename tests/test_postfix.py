@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import CLEAN_TEXT, ROOT, SPAM_TEXT, free_port, mail, wait_until
+from support import CLEAN_TEXT, ROOT, SPAM_TEXT, delivered, free_port, mail, teach, wait_until
 
 MAIL_USER = 4244
 MASTER = Path("/usr/lib/postfix/sbin/master")
@@ -37,6 +37,8 @@ inet_interfaces = 127.0.0.1
 inet_protocols = ipv4
 smtpd_peername_lookup = no
 mydestination =
+recipient_delimiter = +
+allow_min_user = yes
 alias_maps =
 default_transport = error
 relay_transport = error
@@ -72,9 +74,9 @@ exec {MASTER} -d
 """
 
 
-def recipe(heading):
+def recipe(heading, number=0):
     page = (ROOT / "docs/mail-servers.md").read_text()
-    return re.search(rf"^## {heading}\n.*?```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)[1]
+    return re.findall(r"```\w+\n(.*?)```", page.split(f"\n## {heading}\n")[1], re.DOTALL)[number]
 
 
 def install(site, smtp_port, spamd_port):
@@ -84,7 +86,9 @@ def install(site, smtp_port, spamd_port):
         assert count == 1
     (site / "etc").mkdir()
     shutil.copy("/etc/postfix/postfix-files", site / "etc")
-    (site / "etc/main.cf").write_text(CONFIG.format(site=site, user=MAIL_USER))
+    (site / "etc/main.cf").write_text(
+        CONFIG.format(site=site, user=MAIL_USER) + recipe("Postfix", 1)
+    )
     (site / "etc/master.cf").write_text(SERVICES + lines)
     for file in (site / "etc").iterdir():
         os.utime(file, (0, 0))  # Postfix waits for a config that was only just written
@@ -172,6 +176,29 @@ def test_the_sieve_rule_files_marked_spam(server):
     for text, folder in (SPAM_TEXT, "Junk"), (CLEAN_TEXT, "INBOX"):
         server.deliver(mail(text))
         assert server.folder_of_last() == folder
+
+
+def test_each_recipient_of_one_mail_gets_their_own_corrections(server):
+    def issue(number):
+        return delivered(f"{SPAM_TEXT} {number}", envelope=None)
+
+    def arrived():
+        files = list(server.site.glob("home/Maildir/new/*"))
+        return len(files) == len(flags) and [
+            email.message_from_bytes(f.read_bytes()) for f in files
+        ]
+
+    assert server.deliver(issue("one"), "bounce@shop.example")["X-Spam-Flag"] == "YES"
+    for login in "ann", "cy@example.org":
+        teach("clean", (server.site / "last.eml").read_bytes(), login)
+    flags = {"Ann+news": None, "bob": "YES", "cy": None, "-c": "YES", "$x`id`": "YES"}
+    recipients = [f"{name}@example.org" for name in flags]
+    server.client.sendmail("bounce@shop.example", recipients, issue("two").replace(b"\n", b"\r\n"))
+    found = {each["X-Original-To"]: each["X-Spam-Flag"] for each in wait_until(arrived, 30)}
+    assert found == dict(zip(recipients, flags.values(), strict=True))
+    for file in server.site.glob("home/Maildir/new/*"):
+        file.unlink()
+    assert server.deliver(issue("three"), "bounce@evil.example")["X-Spam-Flag"] == "YES"
 
 
 def test_while_flagger_is_down_mail_arrives_as_it_was_sent(postfix):
