@@ -75,11 +75,11 @@ class LiveCorrections:
     def _read(self, wait: float) -> None:
         try:
             self.last_read = self.last_read.updated(self.path, wait)
+        except Locked as error:
+            self._trouble, self._retry_at = error, 0.0
         except (FlaggerError, OSError) as error:
-            self._trouble = (
-                error if isinstance(error, FlaggerError) else FlaggerError(describe(error))
-            )
-            self._retry_at = time.monotonic() + (0 if isinstance(error, Locked) else _RETRY_SECONDS)
+            self._trouble = FlaggerError(describe(error))
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
         else:
             self._trouble, self._reported = None, ""
 
