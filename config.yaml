@@ -5,7 +5,7 @@
 inbox: inbox
 # Where they go: QUEUES/<verdict>/new. Fastest on the same mount as the inbox.
 queues: queues
-# Holds the trained model, the one before it, and the examples taught by `flagger learn`.
+# Holds the trained model, the one before it, the corrections and the traffic sample.
 state: state
 # A model file to use in place of STATE/model.npz.
 model: null
@@ -51,6 +51,10 @@ redis: null
 redis_prefixes: [flagger]
 # A file that holds the broker's password, unless $FLAGGER_REDIS_PASSWORD does.
 redis_password_file: null
+
+# How many recent messages are kept in STATE as hashes, with no readable text, so that `retrain`
+# knows what is ordinary here. 0 keeps none, and corrections then teach the model far less.
+traffic_sample: 2000
 
 # debug, info, warning or error.
 log_level: info

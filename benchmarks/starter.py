@@ -24,7 +24,8 @@ from flagger.model.file import encode_model, with_id
 from flagger.recipes import RECIPES
 from flagger.training.corpus import Corpus
 from flagger.training.evaluate import outcome_of
-from flagger.training.train import train
+from flagger.training.thresholds import fit_calibration
+from flagger.training.train import fingerprints, train
 
 PRESENT_DAY = Path(__file__).parents[1] / "data" / "starter"
 FAMILIES = [("sms",), ("youtube",), ("enron123",), ("spamassassin", "csdmc")]
@@ -87,9 +88,19 @@ def examples(folder, names):
 
 
 def build(folder, names):
-    model = train(examples(folder, names), RECIPE, keep=keep).model
-    facts = msgspec.structs.replace(model.facts, thresholds=CUTS, least_coverage=LEAST_COVERAGE)
-    return with_id(replace(model, facts=facts, fingerprints=model.fingerprints[:0]))
+    trained = train(examples(folder, names), RECIPE, keep=keep)
+    model, fitted = trained.model, trained.model.facts.calibration
+    # No example is distrusted here: the clean ones that look like spam keep the starter modest.
+    margins = (trained.logits - fitted.offset) / fitted.slope
+    facts = msgspec.structs.replace(
+        model.facts,
+        calibration=fit_calibration(margins, trained.held_out.labelled),
+        thresholds=CUTS,
+        least_coverage=LEAST_COVERAGE,
+    )
+    # Of the corpora's messages as users have them, with their addresses.
+    known = [fingerprints(corpora.load(folder, name, "train").messages) for name in names]
+    return with_id(replace(model, facts=facts, fingerprints=np.unique(np.concatenate(known))))
 
 
 def shares(model, messages):

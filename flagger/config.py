@@ -29,6 +29,7 @@ _DURATION = r"^(\d+(?:\.\d+)?) ?([smhd])$"
 Duration = Annotated[str, Meta(pattern=_DURATION, description="a time such as 30s, 5m, 12h or 7d")]
 Address = Annotated[Text, Meta(description="a port, host:port or the path of a Unix socket")]
 Switch = Annotated[bool, Meta(description="true or false")]
+SampleSize = Annotated[int, Meta(ge=0, le=20_000, description="a number of messages, 0 to 20000")]
 LineFormat = Literal["lines", "jsonl", "log", "journal"]
 
 
@@ -84,6 +85,7 @@ class Settings(Section, frozen=True):
     redis: Annotated[Text, Meta(description="a URL")] | None = None
     redis_prefixes: tuple[Name, ...] = ("flagger",)
     redis_password_file: Place | None = None
+    traffic_sample: SampleSize = 2000
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     # Only the settings that are given, since the recipe supplies the rest.
     features: Annotated[dict[str, Any], Features] = {}
@@ -116,6 +118,11 @@ class Config(msgspec.Struct, frozen=True):
         return self.path(self.settings.state) / "examples.db"
 
     @property
+    def traffic(self) -> Path:
+        """Where the traffic sample is."""
+        return traffic_beside(self.examples)
+
+    @property
     def token(self) -> Path:
         return self.path(self.settings.state) / "token"
 
@@ -123,6 +130,11 @@ class Config(msgspec.Struct, frozen=True):
     def model(self) -> Path:
         """Where the trained model is, or will be."""
         return self.path(self.settings.model or os.path.join(self.settings.state, "model.npz"))
+
+
+def traffic_beside(examples: Path) -> Path:
+    """Return the path of the traffic sample that goes with these stored examples."""
+    return examples.with_name("traffic.db")
 
 
 def load_config(file: Path | None = None, **flags: Any) -> Config:

@@ -100,6 +100,14 @@ RECIPES = {
 }
 
 
+def is_adjustable(features: Features, classifier: Classifier) -> bool:
+    """Tell whether these settings read terms as the starter does, so that margins can be added."""
+    usual = RECIPES["default"].features
+    reading = "unit", "ngrams", "weighting", "stop_words", "vector_size"
+    is_same = all(getattr(features, name) == getattr(usual, name) for name in reading)
+    return is_same and classifier.kind == "logistic"
+
+
 def find_recipe(name: str) -> Recipe:
     if name not in RECIPES:
         raise ConfigError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")

@@ -95,6 +95,9 @@ def test_retrain_builds_on_the_starter_and_forgets_what_was_forgotten():
     assert all(r["score"] > 0.5 for r in records(flagger("filter", stdin=lines).stdout))
     flagger("forget", "--text", examples["spam"])
     flagger("retrain")
+    assert "zorblat" not in load_model(LIVE).adjustment.dictionary.text()
+    flagger("forget", "--text", examples["clean"])
+    flagger("retrain")
     assert LIVE.read_bytes() == STARTER.read_bytes()
 
 
@@ -103,13 +106,6 @@ def test_the_starter_never_outvotes_the_users_own_examples():
     Path("data.csv").write_text(f'label,text\nham,"{prize}"\nspam,thanks see you at lunch\n')
     flagger("retrain", "data.csv")
     assert records(flagger("filter", stdin=prize.encode()).stdout)[0]["verdict"] == "clean"
-
-
-def test_other_labels_never_build_on_the_starter():
-    flagger("learn", "flagged", "--text", "you idiot")
-    flagger("learn", "clean", "--text", "you angel")
-    flagger("retrain")
-    assert load_model(LIVE).base is None
 
 
 def test_a_correction_replaces_its_row_in_a_source():

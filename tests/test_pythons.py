@@ -46,3 +46,17 @@ def test_the_daemon_gives_the_same_scores_on_another_python():
     assert len(logs[0]) > 30
     for ours, theirs in zip(logs[:2], logs[2:], strict=True):
         assert ours == pytest.approx(theirs, abs=1e-6)
+
+
+@pytest.mark.skipif(not OTHER_PYTHON, reason="needs $FLAGGER_OTHER_PYTHON, with flagger installed")
+def test_another_python_learns_without_a_warning():
+    for arguments in (
+        ["learn", "spam", SAMPLES / "mail-stock-tip.eml"],
+        ["check", SAMPLES],
+        ["filter"],
+        ["retrain", LABELLED],
+        ["status"],
+    ):
+        done = flagger(*arguments, stdin=b"hello\n", command=[OTHER_PYTHON, "-m", "flagger"])
+        assert done.stderr == b""
+    assert b"corrections: 1" in done.stdout

@@ -14,7 +14,7 @@ from flagger.features.counting import count_terms
 from flagger.features.tokeniser import Tokeniser
 from flagger.formats.batch import Batch
 from flagger.message import Message
-from flagger.model.facts import Source, read_facts
+from flagger.model.facts import STARTER, Source, read_facts
 from flagger.recipes import RECIPES, find_recipe
 from flagger.training import factored, fit
 from flagger.training.corpus import read_corpus
@@ -57,7 +57,7 @@ def test_the_same_data_gives_the_same_model_and_nothing_new_is_success():
     flagger("retrain", "--model", "again.npz", LABELLED)
     assert LIVE.read_bytes() == Path("again.npz").read_bytes()
     assert b"Nothing new" in flagger("retrain").stdout
-    assert os.listdir("state") == ["model.npz"]
+    assert not Path("state/model.npz.previous").exists()
 
 
 def test_a_bare_retrain_with_no_sources_is_success():
@@ -104,9 +104,9 @@ def test_a_clearly_worse_model_is_refused_with_the_figures(live):
         for label, words in (("spam", SPAM_WORDS), ("ham", CLEAN_WORDS))
     ]
     done = flagger("retrain", "--recipe", "counts-nb", write("new.jsonl", rows), code=1)
-    assert re.search(
-        r"clearly worse: on 300 examples.* is \d\d.* live one's \d", done.stderr.decode()
-    )
+    figures = r"150 labelled and 150 clean.* labels 0 and 0 .*live one 14\d and 0"
+    assert re.search(f"clearly worse: of {figures}", done.stderr.decode())
+    assert b"refused, " in flagger("status").stdout
     assert LIVE.read_bytes() == live
 
 
@@ -124,8 +124,17 @@ def test_two_examples_are_enough_to_train():
     assert records(flagger("filter", stdin=SPAM_TEXT.encode()).stdout)[0]["score"] > 0.5
 
 
-def test_rollback_needs_a_previous_model(live):
+def test_rollback_reaches_the_starter(examples):
     assert b"no previous model" in flagger("rollback", code=1).stderr
+    flagger("retrain", write("a.jsonl", examples))
+    trained = LIVE.read_bytes()
+    assert b"starter" in flagger("rollback").stdout
+    assert LIVE.read_bytes() == STARTER.read_bytes()
+    flagger("rollback")
+    assert LIVE.read_bytes() == trained
+    flagger("retrain", write("a.jsonl", examples[:-2]))
+    flagger("rollback", "--starter")
+    assert LIVE.read_bytes() == STARTER.read_bytes()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

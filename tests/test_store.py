@@ -74,7 +74,7 @@ def test_schema_1_is_migrated_and_gives_the_verdicts_that_it_gave(model, schema_
     examples[examples.index(undecoded)] = store.key_of(mended), "spam", mended.text, mended.fields
     assert corrected(model, *OLD_MESSAGES, user="ann") == OLD_LABELS
     assert sql("PRAGMA user_version") == [(2,)]
-    assert store.read_examples(STORE) == sorted(examples)
+    assert [example[:4] for example in store.read_examples(STORE)] == sorted(examples)
     for raw, words in (OLD_MESSAGES[0], b"by the sea"), (OLD_MESSAGES[1], b"pay the fee"):
         assert b"Forgot 1" in flagger("forget", "-", stdin=raw).stdout
         assert words not in STORE.read_bytes()

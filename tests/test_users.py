@@ -197,7 +197,7 @@ def test_training_reads_only_what_users_do_not_dispute():
             teach(label, raw, user)
     kept = [(read_message(raw), label) for raw, _, label in lessons if label]
     expected = sorted((key_of(m), label, m.text, m.fields) for m, label in kept)
-    assert read_examples(Path("state/examples.db")) == expected
+    assert [example[:4] for example in read_examples(Path("state/examples.db"))] == expected
 
 
 @given(st.lists(st.text().map(str.encode) | st.sampled_from([b"\xff a", b"\xea\xb0", b"\xc3("])))

@@ -13,6 +13,7 @@ from flagger.recipes import RECIPES
 @click.argument("specs", nargs=-1, metavar="[SOURCE]...")
 @click.option("--recipe", metavar="NAME", help=f"One of {', '.join(RECIPES)}.")
 @click.option("--force", is_flag=True, help="Replace the live model even with a worse one.")
+@click.option("--no-corrections", is_flag=True, help="Leave the stored corrections out.")
 @options.publish
 @options.broker
 @options.labelled_data
@@ -21,6 +22,7 @@ def command(
     specs: tuple[str, ...],
     recipe: str | None,
     force: bool,
+    no_corrections: bool,
     publish: bool,
     label_column: str | None,
     encoding: str | None,
@@ -32,14 +34,14 @@ def command(
 
     A SOURCE is a CSV, TSV or JSON Lines file of texts and labels, a folder with one subfolder
     per label, or LABEL=PATH for a folder, Maildir, mbox or file of lines. With none, the live
-    model's sources and the config's are read again.
+    model's sources and the config's are read again. The stored corrections count too.
     """
     loaded = load_config(config, **flags)
 
     from flagger.cli.summaries import Console
     from flagger.training.corpus import parse_sources
-    from flagger.training.retrain import retrain
+    from flagger.training.retrain import Request, retrain
 
     sources = parse_sources(loaded, specs, label_column, encoding, renames)
     with publishing(loaded, publish):
-        retrain(loaded, sources, not specs, recipe, force, Console())
+        retrain(loaded, Request(sources, not specs, recipe, force, not no_corrections), Console())

@@ -10,20 +10,25 @@ from flagger.errors import ModelError
 
 
 @click.command("rollback")
+@click.option("--starter", is_flag=True, help="Go back to the starter model instead.")
 @options.publish
 @options.broker
 @options.common
-def command(publish: bool, config: Path | None, **flags: Any) -> None:
-    """Go back to the previous model. A second rollback undoes the first."""
+def command(starter: bool, publish: bool, config: Path | None, **flags: Any) -> None:
+    """Go back to the previous model, or if there is none, the starter. A second undoes it."""
+    from flagger.model.facts import STARTER
     from flagger.model.file import load_model
     from flagger.transport import model_store
 
     loaded = load_config(config, **flags)
     live = loaded.model
     previous = model_store.previous_path(live)
-    if not previous.exists():
-        raise ModelError(f"there is no previous model: {previous} does not exist")
+    if not live.exists() and (starter or not previous.exists()):
+        raise ModelError(f"there is no previous model: nothing has been trained at {live}")
     with publishing(loaded, publish), model_store.changing(live):
-        restored = load_model(previous)
-        model_store.swap_with_previous(live)
-        click.echo(f"Model {restored.facts.id} is live at {live}.")
+        wanted = previous if previous.exists() and not starter else STARTER
+        restored, content = load_model(wanted), wanted.read_bytes()
+        if not live.exists() or live.read_bytes() != content:
+            model_store.restore(live, content)
+        name = "The starter model" if content == STARTER.read_bytes() else "Model"
+        click.echo(f"{name} {restored.facts.id} is live at {live}.")

@@ -4,11 +4,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from flagger.cli import options
 from flagger.cli.terminal import harmless
 from flagger.config import Config, load_config
+from flagger.errors import FlaggerError, describe
+from flagger.feedback import traffic
+from flagger.feedback.traffic import Drift
 from flagger.message import FIXED_VERDICTS
+from flagger.transport.model_store import RetrainNote, last_retrain
 
 
 @click.command("status")
@@ -18,7 +23,7 @@ from flagger.message import FIXED_VERDICTS
 @options.broker
 @options.common
 def command(as_json: bool, config: Path | None, **flags: Any) -> None:
-    """Show the live model, and the depth and oldest age of the inbox, each queue and the broker."""
+    """Show the live model, the last retrain, any drift, and what waits in each queue."""
     from flagger.model.facts import STARTER, live_path, read_facts
     from flagger.transport.backlog import backlog
     from flagger.transport.inbox import watched_folder
@@ -31,11 +36,14 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     inbox = backlog(watched_folder(loaded.inbox))
     queues = {queue.path.name: backlog(queue.new) for queue in Queues(loaded.queues).existing()}
     streams = _streams(loaded, FIXED_VERDICTS + facts.labels) if loaded.settings.redis else {}
+    retrain, drift = last_retrain(loaded.model), _drift(loaded)
     if as_json:
         model = {"id": facts.id, "path": str(path), "recipe": facts.recipe}
         model |= {"examples": facts.examples, "upper": cuts.upper, "lower": cuts.lower}  # type: ignore[dict-item]
         depths = {name: waiting._asdict() for name, waiting in queues.items()}
-        found = {"model": model, "inbox": inbox._asdict(), "queues": depths}
+        found: dict[str, object] = {"model": model, "inbox": inbox._asdict(), "queues": depths}
+        found["retrain"] = msgspec.to_builtins(retrain)
+        found["drift"] = drift._asdict() if isinstance(drift, Drift) else None
         click.echo(json.dumps(found | ({"redis": streams} if streams else {})))
         return
     age = _duration(time.time() - path.stat().st_mtime)
@@ -46,6 +54,8 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
         "examples   " + ", ".join(f"{count:,} {name}" for name, count in facts.examples.items()),
         f"cuts       {cuts}",
         *(f"source     {source}" for source in facts.sources),
+        f"retrain    {_retrain_line(retrain) if retrain else 'none yet'}",
+        f"drift      {_drift_line(drift) if isinstance(drift, Drift) else f'unknown: {drift}'}",
         "",
         f"{'':10} {'waiting':>9}  oldest",
     ]
@@ -60,6 +70,28 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
             *(f"worker     {name}, model {id}" for name, id in each["workers"].items()),
         ]
     click.echo("\n".join(map(harmless, lines)))
+
+
+def _retrain_line(note: RetrainNote) -> str:
+    return f"{note.outcome}, {_duration(time.time() - note.time)} ago: {note.reason}"
+
+
+def _drift(config: Config) -> Drift | str:
+    """The drift, or else why it is not known."""
+    if not config.settings.traffic_sample:
+        return "traffic_sample is 0"
+    try:
+        return traffic.drift(config.traffic) or "too few messages in the last day, or before it"
+    except (FlaggerError, OSError) as error:
+        return describe(error)
+
+
+def _drift_line(drift: Drift) -> str:
+    shares = (
+        f"{name} {drift.recent[name]:.0%} in the last day, {drift.earlier[name]:.0%} before"
+        for name in drift.drifting
+    )
+    return f"yes: {'; '.join(shares)}" if drift.drifting else "no"
 
 
 def _streams(config: Config, verdicts: tuple[str, ...]) -> dict[str, Any]:

@@ -2,15 +2,21 @@
 
 import contextlib
 import sys
+import time
+from collections.abc import Sequence
 
 from tqdm import tqdm
 
 from flagger.cli.terminal import harmless
+from flagger.feedback.store import Example
 from flagger.training.corpus import Corpus
 from flagger.training.evaluate import Evaluation
 from flagger.training.measures import Outcome
 from flagger.training.train import Trained
 from flagger.transport.stdio import write_all
+
+_FEWEST_FOR_FIGURES = 20
+_MOST_NAMED = 20
 
 
 def corpus_lines(corpus: Corpus) -> list[str]:
@@ -24,6 +30,12 @@ def corpus_lines(corpus: Corpus) -> list[str]:
     if rest := sum(map(len, list(corpus.skipped.values())[20:])):
         lines.append(f"Skipped {rest:,} more for other reasons")
     return lines
+
+
+def _named(title: str, examples: list[tuple[str, str]]) -> list[str]:
+    lines = [f"  {label:8} {place}" for label, place in examples[:_MOST_NAMED]]
+    lines += [f"  and {len(examples) - _MOST_NAMED:,} more"] * (len(examples) > _MOST_NAMED)
+    return [title, *lines] if lines else []
 
 
 def outcome_lines(outcome: Outcome) -> list[str]:
@@ -64,18 +76,30 @@ class Console:
         self._bar.total, self._bar.n = total, done
         self._bar.refresh()
 
-    def trained(self, trained: Trained) -> None:
+    def trained(self, corpus: Corpus, trained: Trained) -> None:
         facts = trained.model.facts
         self.say(
             f"Recipe {facts.recipe}, {len(trained.model.lengths):,} features",
             f"Cuts: {facts.thresholds}",
             *trained.notes,
         )
-        if held_out := len(trained.held_out_rows):
-            title = f"To expect, from {held_out:,} held-out messages (with 95% intervals):"
+        named = [(corpus.labels[row], corpus.places[row]) for row in sorted(trained.distrusted)]
+        self.say(*_named("These labels look wrong, so they had no say in the cuts:", named))
+        labelled = trained.held_out.labelled
+        if min(labelled.sum(), (~labelled).sum()) >= _FEWEST_FOR_FIGURES:
+            title = f"To expect, from {len(labelled):,} held-out messages (with 95% intervals):"
             self.say("", title, *outcome_lines(trained.held_out), "")
         elif facts.classifier.kind != "novelty":
-            self.say("Too few distinct examples to hold any out, so there are no figures.")
+            self.say(
+                f"There are no figures, which take {_FEWEST_FOR_FIGURES} clean and "
+                f"{_FEWEST_FOR_FIGURES} labelled examples, held out."
+            )
+
+    def doubt(self, corrections: Sequence[Example]) -> None:
+        # By their time, since this output goes to a journal, which is no place for their text.
+        times = (time.strftime("%F %R", time.localtime(e.time / 1e9)) for e in corrections)
+        named = [(e.label, f"taught {when}") for e, when in zip(corrections, times, strict=True)]
+        self.say(*_named("These corrections look wrong; see `flagger corrections`:", named))
 
     def say(self, *lines: str) -> None:
         self._bar.close()

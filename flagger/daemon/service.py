@@ -15,6 +15,7 @@ from flagger.model.model import Model
 from flagger.pipeline.judge import Judge
 from flagger.pipeline.live import LiveJudge
 from flagger.pipeline.meter import Meter
+from flagger.pipeline.sampling import sampler_for
 from flagger.transport import moves
 from flagger.transport.queues import Queues
 from flagger.transport.retention import expire
@@ -107,7 +108,8 @@ class Service:
 
     def _configure(self, before: LiveJudge | None) -> None:
         config = self._read_config()
-        live = LiveJudge(config, self.report_model, before)
+        sampler = None if self.dry_run else sampler_for(config, _report_sampling)
+        live = LiveJudge(config, self.report_model, sampler, before)
         queues = Queues(config.queues, config.settings.discard)
         logs.configure(config.settings.log_level)
         with self._swapping:
@@ -154,3 +156,7 @@ class Service:
         else:
             self.meter.failure("examples")
             log.error("examples refused; keeping those in use", error=str(news))
+
+
+def _report_sampling(trouble: str) -> None:
+    log.warning("cannot keep the traffic sample", error=trouble)

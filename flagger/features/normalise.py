@@ -47,7 +47,7 @@ def normalise(
             cells[at(count)] = alphabet.cells[at(point)]
             count += 1
             continue
-        point, start = _finish_code_point(point, data, start, end)
+        point, start = finish_code_point(point, data, start, end)
         cell = _cell_of(alphabet, point)
         if cell & EXPANDS:
             for index in range((cell >> LOOKS_LIKE_SHIFT) & 31):
@@ -71,7 +71,7 @@ def normalise(
 
 
 @step
-def _finish_code_point(lead: np.int64, data: Bytes, start: int, end: int) -> tuple[np.int64, int]:
+def finish_code_point(lead: np.int64, data: Bytes, start: int, end: int) -> tuple[np.int64, int]:
     following = 1 if lead < 0xE0 else 2 if lead < 0xF0 else 3
     if lead < 0xC2 or start + following > end:
         return np.int64(_REPLACEMENT), start

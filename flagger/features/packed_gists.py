@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from flagger.features.gist import gist_of, gist_sum
-from flagger.features.normalise import _finish_code_point
+from flagger.features.normalise import finish_code_point
 from flagger.formats.spans import Ints, Spans
 from flagger.jit import at, kernel
 
@@ -37,7 +37,7 @@ def _add_up(texts: Spans, known: Ints, sums: Ints) -> None:
             point = np.int64(texts.data[at(start)])
             start += 1
             if point >= 0x80:
-                point, start = _finish_code_point(point, texts.data, start, end)
+                point, start = finish_code_point(point, texts.data, start, end)
             if known[at(point)] == 0:
                 total = _UNKNOWN
                 break

@@ -1,7 +1,8 @@
 """The working memory in which one message's terms are spelled and keyed.
 
 A term is a kind and a run of `chars`. Its key is a hash of both, taken in constant time from
-running sums. Model files hold spellings and not keys, so the hash is free to change.
+running sums. Model files hold spellings and not keys, so the hash is free to change, along with
+the traffic sample's `_VERSION`.
 """
 
 from typing import Any, NamedTuple

@@ -17,10 +17,11 @@ from flagger.features.sheet import FIRST_FIELD, LENGTH, SUBWORD
 from flagger.formats.spans import Ints
 from flagger.recipes import Features
 
+FIELDS_WEIGHT, SUBWORD_WEIGHT = 0.7, 0.5
+
 _ROWS_AT_ONCE = 20_000
-_FIELDS_WEIGHT = 0.7
-_KIND_WEIGHTS = np.ones(256)
-_KIND_WEIGHTS[[SUBWORD, LENGTH]] = 0.5, 3
+# A text's length is a strong clue, but in a small set only by accident.
+_LENGTH_WEIGHTS, _MESSAGES_FOR_LENGTH = (0.5, 3), (200, 1000)
 # In a dictionary of tokens this large, the features that only one message has are left out.
 _LARGE_DICTIONARY = 1_000_000
 
@@ -77,11 +78,12 @@ def fit_weighting(
         lengths *= idf(frequencies.sum(axis=0), sizes.sum())
     if features.weighting != "contrast":
         return Weighting(lengths, lengths)
-    lengths *= _KIND_WEIGHTS[kinds]
+    lengths[kinds == SUBWORD] *= SUBWORD_WEIGHT
+    lengths[kinds == LENGTH] *= np.interp(sizes.sum(), _MESSAGES_FOR_LENGTH, _LENGTH_WEIGHTS)
     # Naive Bayes log ratios, smoothed by each class's share so that an unseen feature has none.
     rates = np.log1p(frequencies / (sizes / sizes.sum())[:, None])
     contrast = np.ptp(rates, axis=0) + features.least_contrast
-    scales = lengths * contrast * np.where(kinds >= FIRST_FIELD, _FIELDS_WEIGHT, 1)
+    scales = lengths * contrast * np.where(kinds >= FIRST_FIELD, FIELDS_WEIGHT, 1)
     return Weighting(scales, lengths)
 
 

@@ -1,1 +1,1 @@
-"""Stored corrections."""
+"""What learning goes by: the stored corrections and the traffic sample."""

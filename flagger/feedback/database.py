@@ -107,7 +107,7 @@ def connect(
         with contextlib.ExitStack() as stack:
 
             def opened(address: str) -> sqlite3.Connection:
-                connection = sqlite3.connect(address, wait, isolation_level=None, uri=True)
+                connection = sqlite3.connect(address, timeout=wait, isolation_level=None, uri=True)
                 stack.callback(connection.close)
                 connection.execute("PRAGMA secure_delete = ON")  # forgotten text is overwritten
                 return connection

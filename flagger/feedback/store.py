@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from flagger.config import traffic_beside
 from flagger.errors import DataError, Unreadable
 from flagger.feedback import database as db
+from flagger.feedback import traffic
 from flagger.feedback.database import FORGOTTEN, Correction
 from flagger.feedback.likeness import key_of as key_of
 from flagger.feedback.senders import author_of
@@ -21,6 +23,8 @@ class Example(NamedTuple):
     label: str
     text: bytes
     fields: bytes
+    time: int
+    """When it was taught, in nanoseconds since 1970."""
 
 
 def teachable(message: Message | Unreadable, place: str) -> Message:
@@ -54,7 +58,8 @@ def learn(
 
 def forget(path: Path, messages: Iterable[Message], user: str | None = None) -> int:
     """Erase one user's corrections of these messages, or by default all, and count them."""
-    keys = dict.fromkeys(map(key_of, messages))
+    keys = {key_of(message): message.text for message in messages}
+    traffic.erase(traffic_beside(path), keys.values())
     if not path.exists():
         return 0
     erased, count = [], 0
@@ -114,7 +119,7 @@ def read_examples(path: Path) -> list[Example]:
     for correction in read_corrections(path):
         message, user, label = correction.message(), correction.user, correction.label
         key = key_of(message) if message.origin.headers else correction.key
-        by_key[key][user] = Example(key, label, message.text, message.fields)
+        by_key[key][user] = Example(key, label, message.text, message.fields, correction.time)
         if user != EVERYONE and (author := author_of(message)):
             words_on_author[author].add((user, label))
     disputed = {author for author, words in words_on_author.items() if _disagree(words)}

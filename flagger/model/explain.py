@@ -58,16 +58,19 @@ def explain(model: Model, message: Message) -> Explanation:
     label, row = int(judgement.labels[0]), int(judgement.readings[0])
     scorer, neighbour = model.scorer, None
     text = scorer.tokeniser.readings(batch).texts.item(row)
+    reading = Message(text, message.fields)
     if isinstance(scorer, Scorer):
         shares: dict[tuple[int, str], float] = defaultdict(float)
-        for part in scorer, model.base and model.base.scorer:
+        for part in scorer, model.separate_base and model.separate_base.scorer:
             if isinstance(part, Scorer):
-                for kind, spelling, share in part.terms(Message(text, message.fields), label):
+                for kind, spelling, share in part.terms(reading, label):
                     shares[kind, spelling] += share
         clues = [Clue(*describe_term(*term), share) for term, share in shares.items() if share]
+        if model.adjustment and abs(held := _held_back(model, reading, label)) > 1e-6:
+            clues.append(Clue("caution", "learned from corrections, but not yet certain", held))
         clues.sort(key=lambda clue: -abs(clue.weight))
     else:
-        nearest = scorer.nearest(Batch.of([Message(text, message.fields)]))
+        nearest = scorer.nearest(Batch.of([reading]))
         winner = int(nearest.winners()[0])
         example, similarity = (
             int(nearest.examples[0, winner]),
@@ -76,7 +79,7 @@ def explain(model: Model, message: Message) -> Explanation:
         wording = model.remembered.message(example).text.decode(errors="replace")
         neighbour = Neighbour(example, (CLEAN, *model.facts.labels)[winner], similarity, wording)
         clues = [Clue("neighbour", f"row {example}", float(nearest.margins()[0, label]))]
-    bias = model.facts.intercepts[label] + (model.base.facts.intercepts[0] if model.base else 0)
+    bias = float(model.bias[label])
     margin = bias + sum(clue.weight for clue in clues)
     if model.novelty:
         held, reason = model.novelty.judge(text, margin)
@@ -85,6 +88,14 @@ def explain(model: Model, message: Message) -> Explanation:
     return Explanation(
         model.facts.labels[label], margin, bias, clues, text.decode(errors="replace"), neighbour
     )
+
+
+def _held_back(model: Model, reading: Message, label: int) -> float:
+    """The part of the adjustment's margin that does not count, with the opposite sign."""
+    facts, scored = model.facts, model.margins(Batch.of([reading]))
+    counted = model.logits(scored, facts.thresholds) - model.unadjusted_logits(scored)
+    learned = scored.margins[0, label - len(facts.labels)]
+    return float(counted[0, label] / facts.calibration.slope - learned)
 
 
 def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple[str, float]]:

@@ -1,21 +1,30 @@
 """All that a model file says besides its arrays. Light to import and quick to read."""
 
+import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import msgspec
 
 from flagger.config import Config, ThresholdSettings
 from flagger.errors import ModelError, describe
 from flagger.formats.options import ReadOptions
-from flagger.recipes import Classifier, Features
+from flagger.recipes import Classifier, Features, is_adjustable
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from flagger.model.kernel import Doubles
+
+FORMAT = 2
 FACTS_NAME = "facts.json"
 STARTER = Path(__file__).with_name("starter.npz")
+
+
+def log_odds(probability: float) -> float:
+    """Return a probability's log odds, which are finite even for 0 and 1."""
+    return math.log(max(probability, 1e-30) / max(1 - probability, 1e-30))
 
 
 class Thresholds(msgspec.Struct, frozen=True):
@@ -28,6 +37,10 @@ class Thresholds(msgspec.Struct, frozen=True):
         labels = ", ".join(f"{label} above {cut:.6g}" for label, cut in self.upper.items())
         return f"{labels}, clean below {self.lower:.6g}"
 
+    def logits(self, labels: tuple[str, ...]) -> list[float]:
+        """Return these labels' upper cuts as log odds."""
+        return [log_odds(self.upper[label]) for label in labels]
+
     def overridden(self, settings: ThresholdSettings) -> "Thresholds":
         upper = {label: settings.upper.get(label, cut) for label, cut in self.upper.items()}
         return Thresholds(upper, self.lower if settings.lower is None else settings.lower)
@@ -36,6 +49,10 @@ class Thresholds(msgspec.Struct, frozen=True):
 class Calibration(msgspec.Struct, frozen=True):
     slope: float = 1.0
     offset: float = 0.0
+
+    def logits(self, margins: "Doubles") -> "Doubles":
+        """Turn margins into log odds."""
+        return self.slope * margins + self.offset
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -50,6 +67,19 @@ class Source(msgspec.Struct, frozen=True):
         return f"{self.label}={self.path}" if self.label else self.path
 
 
+class Caution(msgspec.Struct, frozen=True):
+    """How much of what corrections taught is held back for one label, in log odds."""
+
+    to_label: float
+    """They must lift a message this far past the cut to give it the label."""
+    to_unlabel: float
+    """Of what they take from a message that has the label, this much does not count."""
+
+
+NEVER = 1000.0
+"""A caution that nothing overcomes."""
+
+
 class Facts(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     id: str = ""
@@ -61,11 +91,29 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     calibration: Calibration
     thresholds: Thresholds
     least_coverage: float = 0.0
-    """A text with a smaller share of known words scores at most 0.5."""
+    """The starter scores a text with a smaller share of known words at most 0.5."""
     examples: dict[str, int] = {}
     sources: tuple[Source, ...] = ()
     learned: dict[str, int] = {}
     """Of the examples, those that came from `flagger learn`."""
+    inherited: tuple[str, ...] = ()
+    """The starter's labels that the sources had no examples of. Each counts only above its cut."""
+    cautions: tuple[Caution, ...] = ()
+    """One for each label, if the model has an adjustment."""
+    foundation: str = ""
+    """The id that the model has without its adjustment."""
+    lesson: str = ""
+    """A digest of all that the adjustment was fitted on."""
+
+    @property
+    def rests_on_starter(self) -> bool:
+        """Tell whether this is the starter, with or without an adjustment."""
+        return self.least_coverage > 0 and not self.inherited
+
+    @property
+    def is_adjustable(self) -> bool:
+        """Tell whether corrections can be learned as an adjustment, as with the default recipe."""
+        return is_adjustable(self.features, self.classifier)
 
 
 class _Format(msgspec.Struct):

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from flagger.features import alphabet, languages
 from flagger.features.dictionary import Dictionary
 from flagger.message import is_label
-from flagger.model.facts import FACTS_NAME, open_model
+from flagger.model.adjustment import Adjustment
+from flagger.model.facts import FACTS_NAME, FORMAT, Facts, open_model
 from flagger.model.model import Model
 from flagger.model.remembered import Remembered
 
@@ -38,34 +39,51 @@ _ARRAYS = {
     "example_data": np.uint8,
     "example_ends": np.int64,
 }
+_ADJUSTMENT_ARRAYS = {
+    f"adjustment_{name}": _ARRAYS[name]
+    for name in ("term_kinds", "term_text", "term_lengths", "weights", "fingerprints")
+}
+
+
+def _types(facts: Facts) -> dict[str, Any]:
+    return _ARRAYS | (_ADJUSTMENT_ARRAYS if facts.cautions else {})
 
 
 def _arrays(model: Model) -> dict[str, NDArray[Any]]:
-    dictionary = model.dictionary
-    arrays = (
+    arrays = [
         *model.alphabet,
-        dictionary.kinds,
-        np.frombuffer(dictionary.text().encode(), np.uint8),
-        np.diff(dictionary.bounds),
+        *_spelling(model.dictionary),
         *(model.occurrences, model.frequencies, model.scales, model.lengths, model.weights),
         model.fingerprints,
         *model.remembered,
-    )
+    ]
+    if adjustment := model.adjustment:
+        arrays += *_spelling(adjustment.dictionary), adjustment.weights, adjustment.fingerprints
     return {
         name: np.ascontiguousarray(array, dtype)
-        for (name, dtype), array in zip(_ARRAYS.items(), arrays, strict=True)
+        for (name, dtype), array in zip(_types(model.facts).items(), arrays, strict=True)
     }
+
+
+def _spelling(dictionary: Dictionary) -> tuple[NDArray[Any], ...]:
+    text = np.frombuffer(dictionary.text().encode(), np.uint8)
+    return dictionary.kinds, text, np.diff(dictionary.bounds)
 
 
 def with_id(model: Model) -> Model:
     """Name a model after all that decides its verdicts."""
-    facts = msgspec.structs.replace(model.facts, id="", sources=(), learned={})
+    facts = msgspec.structs.replace(model.facts, format=FORMAT, id="", sources=(), learned={})
     digest = hashlib.sha256(msgspec.json.encode(facts))
     for array in _arrays(model).values():
         digest.update(array.tobytes())
     if model.base:
         digest.update(with_id(model.base).facts.id.encode())
-    return replace(model, facts=msgspec.structs.replace(model.facts, id=digest.hexdigest()[:8]))
+    return with_facts(model, format=FORMAT, id=digest.hexdigest()[:8])
+
+
+def with_facts(model: Model, **changes: Any) -> Model:
+    """Return a copy of the model in which these facts are changed."""
+    return replace(model, facts=msgspec.structs.replace(model.facts, **changes))
 
 
 def encode_model(model: Model, compress: bool = False) -> bytes:
@@ -87,16 +105,23 @@ def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
     with open_model(path, inner) as (facts, archive):
         arrays: dict[str, Any] = {
             name: np.ascontiguousarray(np.load(io.BytesIO(archive.read(f"{name}.npy"))), dtype)
-            for name, dtype in _ARRAYS.items()
+            for name, dtype in _types(facts).items()
         }
         if _BASE_NAME in archive.namelist():
             arrays["base"] = load_model(path, io.BytesIO(archive.read(_BASE_NAME)))
         take = arrays.pop
-        text = str(take("term_text").data, "utf-8")
+
+        def dictionary(prefix: str) -> Dictionary:
+            text = str(take(f"{prefix}_text").data, "utf-8")
+            return Dictionary.spelled(take(f"{prefix}_kinds"), text, take(f"{prefix}_lengths"))
+
+        if facts.cautions:
+            learned = take("adjustment_weights"), take("adjustment_fingerprints")
+            arrays["adjustment"] = Adjustment(dictionary("adjustment_term"), *learned)
         model = Model(
             facts,
             alphabet.Alphabet(take("cells"), take("expansions")),
-            Dictionary.spelled(take("term_kinds"), text, take("term_lengths")),
+            dictionary("term"),
             remembered=Remembered(
                 take("example_classes"), take("example_data"), take("example_ends")
             ),
@@ -110,9 +135,18 @@ def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
 
 def _is_consistent(model: Model) -> bool:
     """The kernel checks no bounds, and labels become folders."""
-    facts, dictionary = model.facts, model.dictionary
-    size = len(dictionary.kinds)
+    facts, adjustment = model.facts, model.adjustment
+    size = len(model.dictionary.kinds)
     classes = np.unique(model.remembered.classes).tolist()
+
+    def fits(dictionary: Dictionary, weights: NDArray[np.float32]) -> bool:
+        return (
+            dictionary.kinds.shape == dictionary.bounds[1:].shape
+            and dictionary.bounds[-1] == len(dictionary.chars)
+            and bool((np.diff(dictionary.bounds) >= 0).all() and np.isfinite(weights).all())
+            and weights.shape == (len(dictionary.kinds), len(facts.labels))
+        )
+
     return (
         alphabet.is_consistent(model.alphabet)
         and len(facts.labels) == len(facts.intercepts) > 0
@@ -120,9 +154,9 @@ def _is_consistent(model: Model) -> bool:
         and (facts.classifier.kind != "nearest" or classes == list(range(len(facts.labels) + 1)))
         and len(model.remembered.ends) == 2 * len(model.remembered.classes)
         and facts.id.isalnum()
-        and dictionary.bounds.shape == (size + 1,)
-        and dictionary.bounds[-1] == len(dictionary.chars)
+        and fits(model.dictionary, model.weights)
         and model.lengths.shape == model.scales.shape == model.frequencies.shape == (size,)
-        and model.weights.shape == (size, len(facts.labels))
-        and bool(np.isfinite(model.weights).all() and np.isfinite(model.lengths).all())
+        and bool(np.isfinite(model.lengths).all())
+        and (not adjustment or fits(adjustment.dictionary, adjustment.weights))
+        and (not adjustment or (facts.is_adjustable and len(facts.cautions) == len(facts.labels)))
     )

@@ -1,20 +1,23 @@
 """Scores a batch: the margins that the classifier would give its rows, without building them.
 
 A term folds to its squared length and its dot product with each label's weights. For a word that
-takes a look-up for each subword, so each thread remembers the words that it has folded.
+takes a look-up for each subword, so each thread remembers the words that it has folded. A model's
+parts lie side by side in one table, so a term costs one look-up however many parts there are.
 """
 
 import math
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flagger.features.dictionary import Dictionary
+from flagger.features.hashed import Hashed, hashed_features
 from flagger.features.sheet import FIRST_FIELD, WORD, Sheet, find_slot, slot_of
 from flagger.features.terms import add_subwords, read_terms
-from flagger.features.tokeniser import Tokeniser, longest_row
+from flagger.features.tokeniser import STRETCH_BYTES, Tokeniser, longest_row
 from flagger.formats.batch import Batch
 from flagger.formats.spans import Spans
 from flagger.jit import at, kernel, prefetch, step
@@ -34,9 +37,19 @@ class _Table(NamedTuple):
     numbers: NDArray[np.float32]
 
 
-def _new_table(slots: int, labels: int) -> _Table:
-    keys = np.zeros((slots, (_DOTS + labels + 1) // 2), np.uint64)
+def _new_table(slots: int, columns: int) -> _Table:
+    keys = np.zeros((slots, (_SQUARE + columns + 1) // 2), np.uint64)
     return _Table(keys, keys.view(np.float32))
+
+
+class Part(NamedTuple):
+    """One linear function of a message's terms, which is normalised by lengths of its own."""
+
+    dictionary: Dictionary
+    lengths: NDArray[np.float32] | None
+    """None gives every feature a length of 1, whether or not the dictionary has it."""
+    weights: NDArray[np.float32]
+    """Features × labels."""
 
 
 class _Rule(NamedTuple):
@@ -46,13 +59,14 @@ class _Rule(NamedTuple):
     sublinear: bool
     unit_length: bool
     mean: bool
+    labels: int
 
 
 class Scored(NamedTuple):
     margins: Doubles
-    """Rows × labels: each label against clean, less the intercept."""
+    """Rows × labels for each part in turn: each label against clean, less the intercept."""
     coverage: Doubles
-    """The share of each row's words, by length, that the dictionary holds."""
+    """The share of each row's words, by length, that the first part's dictionary holds."""
 
 
 class Term(NamedTuple):
@@ -65,36 +79,36 @@ class Term(NamedTuple):
 class Scorer:
     """Safe to use from several threads, which then run in parallel."""
 
-    def __init__(
-        self,
-        tokeniser: Tokeniser,
-        features: Features,
-        dictionary: Dictionary,
-        lengths: NDArray[np.float32],
-        weights: NDArray[np.float32],
-    ) -> None:
+    def __init__(self, tokeniser: Tokeniser, features: Features, parts: Sequence[Part]) -> None:
         self.tokeniser = tokeniser
+        labels = parts[0].weights.shape[1]
         self._rule = _Rule(
             features.counts_repeats,
             features.weighting == "sublinear",
             features.uses_idf,
             bool(features.vector_size) and not features.uses_idf,
+            labels,
         )
-        self._labels = weights.shape[1]
-        self._features = _new_table(3 * len(lengths) + 1, self._labels)
-        _fill(self._features, dictionary.keys(), lengths, weights)
+        self._parts, self._columns = len(parts), len(parts) * (1 + labels)
+        size = sum(len(part.weights) for part in parts)
+        self._features = _new_table(3 * size + 1, self._columns)
+        for number, (dictionary, lengths, weights) in enumerate(parts):
+            column = _SQUARE + number * (1 + labels)
+            if lengths is None:
+                self._features.numbers[:, column], lengths = 1, np.ones(len(weights), np.float32)
+            _fill(self._features, column, dictionary.keys(), lengths, weights)
         self._thread = threading.local()
 
     def score(self, batch: Batch) -> Scored:
         thread = self._thread
         if not hasattr(thread, "words"):
-            thread.words, thread.room = _new_table(_REMEMBERED_WORDS, self._labels), -1
+            thread.words, thread.room = _new_table(_REMEMBERED_WORDS, self._columns), -1
         if (needed := longest_row(batch)) > thread.room:
             thread.room = 2 * needed
             thread.sheets = self.tokeniser.sheet(thread.room), self.tokeniser.sheet(thread.room)
-            thread.folds = np.empty((1 + self._labels, len(thread.sheets[0].keys)), np.float32)
+            thread.folds = np.empty((self._columns, len(thread.sheets[0].keys)), np.float32)
         rows = len(batch.texts.ends)
-        scored = Scored(np.empty((rows, self._labels)), np.empty(rows))
+        scored = Scored(np.empty((rows, self._parts * self._rule.labels)), np.empty(rows))
         thread.terms = _score(
             self.tokeniser,
             self._rule,
@@ -109,20 +123,28 @@ class Scorer:
         return scored
 
     def terms(self, message: Message, label: int) -> list[Term]:
-        """What the kernel made of one reading: it is still on the sheet afterwards."""
+        """Return what each term of one reading adds to a label's margin, in all parts."""
         self.score(Batch.of([message]))
         sheet, count = self._thread.sheets[0], self._thread.terms
         chars = sheet.chars[: sheet.ends[:count].max(initial=0)].tobytes().decode("utf-32-le")
-        columns = sheet.kinds, sheet.starts, sheet.ends, self._thread.folds[1 + label]
+        shares = self._thread.folds[1 + label :: 1 + self._rule.labels, :count].sum(axis=0)
+        columns = sheet.kinds, sheet.starts, sheet.ends, shares
         return [
             Term(kind, chars[start:end], share)
             for kind, start, end, share in zip(*(c[:count].tolist() for c in columns), strict=True)
         ]
 
+    def hashed(self, message: Message) -> Hashed:
+        """Return the features of a message, or of a long one's first stretch, as hashes."""
+        first = Message(message.text[:STRETCH_BYTES], message.fields)
+        (coverage,) = self.score(Batch.of([first])).coverage.tolist()
+        return Hashed(hashed_features(self._thread.sheets[0], self._thread.terms), coverage)
+
 
 @kernel
 def _fill(
     table: _Table,
+    column: int,
     keys: NDArray[np.uint64],
     lengths: NDArray[np.float32],
     weights: NDArray[np.float32],
@@ -130,9 +152,9 @@ def _fill(
     for feature in range(len(keys)):
         slot = find_slot(table.keys, keys[feature])
         table.keys[slot, 0] = keys[feature]
-        table.numbers[slot, _SQUARE] = lengths[feature] ** 2
+        table.numbers[slot, column] = lengths[feature] ** 2
         for label in range(weights.shape[1]):
-            table.numbers[slot, _DOTS + label] = weights[feature, label]
+            table.numbers[slot, column + 1 + label] = weights[feature, label]
 
 
 @kernel
@@ -165,12 +187,15 @@ def _score(
         sheet = sheets[(row - 1) & 1]
         scored.coverage[row - 1] = _fold_words(features, words, sheet, word_terms, terms, folds)
         for term in range(word_terms, terms):
-            # A free slot holds zeros, which is what an unknown term counts for.
+            # A free slot holds what an unknown term counts for.
             _copy_fold(features, find_slot(features.keys, sheet.keys[at(term)]), folds, term)
-        _weigh(rule, sheet, folds, 0, text_terms)
-        _weigh(rule, sheet, folds, text_terms, terms)
-        for label in range(len(folds) - 1):
-            scored.margins[row - 1, label] = _total(folds, 1 + label, 0, terms)
+        margin = 0
+        for square in range(0, len(folds), 1 + rule.labels):
+            _weigh(rule, sheet, folds, square, 0, text_terms)
+            _weigh(rule, sheet, folds, square, text_terms, terms)
+            for dots in range(square + 1, square + 1 + rule.labels):
+                scored.margins[row - 1, margin] = _total(folds, dots, 0, terms)
+                margin += 1
     return found[2]
 
 
@@ -202,8 +227,8 @@ def _prefetch_terms(table: _Table, sheet: Sheet, first: int, last: int) -> None:
 def _copy_fold(table: _Table, slot: int, folds: NDArray[np.float32], term: int) -> None:
     folds[0, at(term)] = abs(table.numbers[at(slot), _SQUARE])
     folds[1, at(term)] = table.numbers[at(slot), _DOTS]
-    for label in range(1, len(folds) - 1):
-        folds[1 + label, at(term)] = table.numbers[at(slot), _DOTS + label]
+    for column in range(2, len(folds)):
+        folds[at(column), at(term)] = table.numbers[at(slot), at(_SQUARE + column)]
 
 
 @step
@@ -228,7 +253,7 @@ def _fold_words(
 def _remember_word(
     features: _Table, words: _Table, slot: int, sheet: Sheet, term: int, free: int
 ) -> None:
-    """The squared length is stored negated if the dictionary lacks the word itself."""
+    """The first part's squared length is stored negated if that part lacks the word itself."""
     key = sheet.keys[term]
     words.keys[slot, 0] = key
     prefetch(features.keys, slot_of(key, len(features.keys)))
@@ -242,23 +267,26 @@ def _remember_word(
         for part in range(free, last):
             total += features.numbers[at(sheet.counts[at(part)]), at(column)]
         words.numbers[slot, column] = total
-    if not features.keys[itself, 0]:
+    if not features.numbers[itself, _SQUARE]:
         words.numbers[slot, _SQUARE] *= -1
 
 
 @step
-def _weigh(rule: _Rule, sheet: Sheet, folds: NDArray[np.float32], first: int, last: int) -> None:
-    """Turn one group's dot products into each term's share of the margin."""
+def _weigh(
+    rule: _Rule, sheet: Sheet, folds: NDArray[np.float32], square: int, first: int, last: int
+) -> None:
+    """Turn one group's dot products into shares of the margin, for the part at row `square`."""
+    dots = range(square + 1, square + 1 + rule.labels)
     if rule.counts_repeats:
         for term in range(first, last):
             count = sheet.counts[at(term)]
             amount = 1 + math.log(count) if rule.sublinear and count > 1 else float(count)
-            folds[0, at(term)] *= amount if rule.mean else amount * amount
-            for label in range(1, len(folds)):
-                folds[label, at(term)] *= amount
-    squares = _total(folds, 0, first, last)
+            folds[at(square), at(term)] *= amount if rule.mean else amount * amount
+            for row in dots:
+                folds[at(row), at(term)] *= amount
+    squares = _total(folds, square, first, last)
     if squares > 0 and (rule.unit_length or rule.mean):
         factor = np.float32(1 / (squares if rule.mean else math.sqrt(squares)))
-        for label in range(1, len(folds)):
+        for row in dots:
             for term in range(first, last):
-                folds[label, at(term)] *= factor
+                folds[at(row), at(term)] *= factor

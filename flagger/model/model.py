@@ -13,8 +13,9 @@ from flagger.features.tokeniser import Tokeniser
 from flagger.formats.batch import Batch
 from flagger.formats.spans import Ints
 from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE
-from flagger.model.facts import Calibration, Facts, Thresholds
-from flagger.model.kernel import Doubles, Scored, Scorer
+from flagger.model.adjustment import Adjustment, adjusted
+from flagger.model.facts import Facts, Thresholds
+from flagger.model.kernel import Doubles, Part, Scored, Scorer
 from flagger.model.novelty import Novelty
 from flagger.model.remembered import NOTHING, Remembered
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from flagger.model.neighbours import NeighbourScorer
 
 _STEEPEST_LOGIT = 25.0
+_SILENT_LOGIT = -1e6
 
 
 class Judgement(NamedTuple):
@@ -50,14 +52,44 @@ class Model:
     """A checksum of each training message, by which a later retrain tells what is new."""
     remembered: Remembered = NOTHING
     base: "Model | None" = None
-    """A model of the same tokens whose margins are added to this one's."""
+    """The starter, scaled. Its margins are added to this model's."""
+    adjustment: Adjustment | None = None
+    """What corrections add to both."""
+
+    @cached_property
+    def separate_base(self) -> "Model | None":
+        """A base that reads other terms than the model, as format 1 allowed, is scored apart."""
+        return None if self.facts.is_adjustable else self.base
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """The base's weights, the model's own and the adjustment's, as far as it has them."""
+        parts = [Part(self.dictionary, self.lengths, self.weights)]
+        if self.base and not self.separate_base:
+            weights = self.base.weights @ self._base_columns.astype(np.float32)
+            parts.insert(0, Part(self.base.dictionary, self.base.lengths, weights))
+        if self.adjustment:
+            parts.append(Part(self.adjustment.dictionary, None, self.adjustment.weights))
+        return parts
+
+    @cached_property
+    def bias(self) -> Doubles:
+        """Each label's intercept, with the base's."""
+        theirs = np.array(self.base.facts.intercepts) @ self._base_columns if self.base else 0
+        bias: Doubles = np.array(self.facts.intercepts) + theirs
+        return bias
+
+    @property
+    def _base_columns(self) -> Doubles:
+        theirs = self.base.facts.labels if self.base else ()
+        return np.equal.outer(theirs, self.facts.labels).astype(float)
 
     @cached_property
     def scorer(self) -> "Scorer | NeighbourScorer":
         features = self.facts.features
         tokeniser = Tokeniser.of(features, self.alphabet)
         if self.facts.classifier.kind != "nearest":
-            return Scorer(tokeniser, features, self.dictionary, self.lengths, self.weights)
+            return Scorer(tokeniser, features, self.parts)
         # These bring scipy.sparse, which linear models start without.
         from flagger.features.vocabulary import Vocabulary
         from flagger.features.weighting import Weighting
@@ -76,37 +108,70 @@ class Model:
         return Novelty(self.remembered) if self.facts.classifier.kind == "novelty" else None
 
     def margins(self, readings: Batch) -> Scored:
+        """Score the tokeniser's readings. The first columns include the intercepts."""
         margins, coverage = self.scorer.score(readings)
-        margins += self.facts.intercepts
-        if self.base:
-            margins += self.base.margins(readings).margins
+        if self.separate_base:
+            margins += self.separate_base.scorer.score(readings).margins
+        margins[:, : len(self.bias)] += self.bias
         if self.novelty:
             margins = self.novelty.adjust(readings.texts, margins)
         return Scored(margins, coverage)
 
-    def judge(self, batch: Batch, thresholds: Thresholds | None = None) -> Judgement:
-        facts = self.facts
-        batch = self.scorer.tokeniser.readings(batch)
-        margins, coverage = self.margins(batch)
-        scores, labels = calibrate(margins, facts.calibration)
+    def unadjusted_logits(self, scored: Scored) -> Doubles:
+        """Return each label's log odds, as they would be had nobody corrected anything."""
+        facts, size = self.facts, len(self.facts.labels)
+        margins = scored.margins[:, :size]
+        if self.base and not self.separate_base:
+            margins = margins + scored.margins[:, size : 2 * size]
+        logits = facts.calibration.logits(margins)
         if facts.least_coverage:
-            np.minimum(scores, 0.5, out=scores, where=coverage < facts.least_coverage)
+            is_starters = np.isin(facts.labels, facts.inherited or facts.labels)
+            is_foreign = (scored.coverage < facts.least_coverage)[:, None] & is_starters
+            np.minimum(logits, 0, out=logits, where=is_foreign)
+        return logits
+
+    def logits(
+        self, scored: Scored, thresholds: Thresholds, unadjusted: Doubles | None = None
+    ) -> Doubles:
+        """Return the log odds that decide the verdicts. `unadjusted` may be held-out ones."""
+        facts = self.facts
+        logits = self.unadjusted_logits(scored) if unadjusted is None else unadjusted
+        if self.adjustment:
+            shifts = facts.calibration.slope * scored.margins[:, -len(facts.labels) :]
+            logits = adjusted(logits, shifts, thresholds.logits(facts.labels), facts.cautions)
+        if facts.inherited:
+            logits = silenced(logits, facts.labels, facts.inherited, thresholds)
+        return logits
+
+    def judge(self, batch: Batch, thresholds: Thresholds | None = None) -> Judgement:
+        thresholds = thresholds or self.facts.thresholds
+        batch = self.scorer.tokeniser.readings(batch)
+        scores, labels = scores_of(self.logits(self.margins(batch), thresholds))
         readings = np.arange(batch.size)
         for row, owner in enumerate(batch.owners.tolist(), batch.size):
             if scores[row] > scores[readings[owner]]:
                 readings[owner] = row
         scores, labels = scores[readings], labels[readings]
-        verdicts = decide(scores, labels, facts.labels, thresholds or facts.thresholds)
+        verdicts = decide(scores, labels, self.facts.labels, thresholds)
         return Judgement(verdicts, scores, labels, readings)
 
 
-def calibrate(margins: Doubles, calibration: Calibration) -> tuple[Doubles, Ints]:
-    """Each row's probability of not being clean, and its likeliest label."""
-    logits = calibration.slope * margins.max(axis=1) + calibration.offset
+def silenced(
+    logits: Doubles, labels: tuple[str, ...], inherited: tuple[str, ...], thresholds: Thresholds
+) -> Doubles:
+    """Leave an inherited label a say only where it is above its cut, and no other label is."""
+    is_inherited, is_above = np.isin(labels, inherited), logits > thresholds.logits(labels)
+    speaks = is_above & ~is_above[:, ~is_inherited].any(axis=1, keepdims=True)
+    return np.where(is_inherited & ~speaks, _SILENT_LOGIT, logits)
+
+
+def scores_of(logits: Doubles) -> tuple[Doubles, Ints]:
+    """Return each row's probability of not being clean, and its likeliest label."""
+    highest = logits.max(axis=1)
     # Past this point a double would round to 1, and the ranking would be lost.
-    excess = np.maximum(np.abs(logits) - _STEEPEST_LOGIT, 0)
-    logits -= np.sign(logits) * (excess - np.log1p(excess) / 2)
-    return 1 / (1 + np.exp(-logits)), margins.argmax(axis=1)
+    excess = np.maximum(np.abs(highest) - _STEEPEST_LOGIT, 0)
+    highest -= np.sign(highest) * (excess - np.log1p(excess) / 2)
+    return 1 / (1 + np.exp(-highest)), logits.argmax(axis=1)
 
 
 def decide(scores: Doubles, labels: Ints, names: tuple[str, ...], thresholds: Thresholds) -> Ints:

@@ -18,6 +18,7 @@ from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, Message
 from flagger.model.model import Model
 from flagger.pipeline.corrections import Corrections
 from flagger.pipeline.judged import Judged, JudgedLines, JudgedLongLine, Verdicts, member
+from flagger.pipeline.sampling import Sampler
 
 
 class Judge:
@@ -27,12 +28,17 @@ class Judge:
     """
 
     def __init__(
-        self, model: Model, settings: Settings, corrections: Corrections | None = None
+        self,
+        model: Model,
+        settings: Settings,
+        corrections: Corrections | None = None,
+        sampler: Sampler | None = None,
     ) -> None:
         self.model = model
         self.settings = settings
         self.thresholds = model.facts.thresholds.overridden(settings.thresholds)
         self.corrections = corrections
+        self.sampler = sampler
         self._rules = None
         if settings.rules:
             from flagger.pipeline.rules import Rules
@@ -119,6 +125,8 @@ class Judge:
                 verdicts.overrule(row, rule.verdict, ("rule", rule.name))
         for row, error in errors.items():
             verdicts.overrule(row, FAILED, ("error", error))
+        if self.sampler:
+            self.sampler.offer(self.model, batch, verdicts)
         return verdicts
 
 

@@ -16,23 +16,27 @@ from flagger.model.file import load_model
 from flagger.model.model import Model
 from flagger.pipeline.corrections import Corrections
 from flagger.pipeline.judge import Judge
+from flagger.pipeline.sampling import Sampler
 
 _FIRST_WAIT_SECONDS = 2.0
 """For a lock on the corrections, at the start. Later looks do not wait at all."""
 _RETRY_SECONDS = 1.0
 
 
-def load_judge(config: Config, warn: Callable[[str], None]) -> Judge:
+def load_judge(
+    config: Config, warn: Callable[[str], None], sampler: Sampler | None = None
+) -> Judge:
     """Return a judge for one job. `warn` hears why, if it has to do without the corrections."""
     corrections = LiveCorrections(config.examples).current(
         lambda error: warn(f"going on without corrections: {error}")
     )
-    return _first_judge(config, corrections)
+    return _first_judge(config, corrections, sampler)
 
 
-def _first_judge(config: Config, corrections: Corrections) -> Judge:
+def _first_judge(config: Config, corrections: Corrections, sampler: Sampler | None) -> Judge:
     judge = Judge(load_model(live_path(config)), config.settings, corrections)
     judge.warm_up()
+    judge.sampler = sampler  # only now, since the warm-up is not traffic
     # Spares the collector numba's many objects, in each pass and at exit.
     gc.freeze()
     return judge
@@ -94,10 +98,12 @@ class LiveJudge:
         self,
         config: Config,
         report: Callable[[Judge | FlaggerError], None],
+        sampler: Sampler | None,
         before: "LiveJudge | None" = None,
     ) -> None:
         self._config = config
         self._report = report
+        self._sampler = sampler
         self._model_file = WatchedFile(config.model, is_replaced_whole=True)
         self._lock: threading.Lock
         self._corrections: LiveCorrections
@@ -105,13 +111,13 @@ class LiveJudge:
             self._lock, self._corrections = before._lock, before._corrections
         else:
             self._lock, self._corrections = threading.Lock(), LiveCorrections(config.examples)
-        self._judge = _first_judge(config, self._corrections.last_read)
+        self._judge = _first_judge(config, self._corrections.last_read, sampler)
         self._pinned_at: float | None = None
 
     def pin(self, model: Model, written: float) -> None:
         """Use this model from now on, whatever the model file holds."""
         with self._lock:
-            judge = Judge(model, self._config.settings, self._corrections.last_read)
+            judge = Judge(model, self._config.settings, self._corrections.last_read, self._sampler)
             self._judge, self._pinned_at = judge, written
         self._report(judge)
 
@@ -140,7 +146,7 @@ class LiveJudge:
         corrections = self._corrections.current(self._report)
         is_new_model = model is not self._judge.model
         if is_new_model or corrections is not self._judge.corrections:
-            self._judge = Judge(model, config.settings, corrections)
+            self._judge = Judge(model, config.settings, corrections, self._sampler)
         if is_new_model:
             self._report(self._judge)
         return self._judge

@@ -1,6 +1,5 @@
 """One mail in, the same mail out with verdict headers. No content makes it fail."""
 
-import math
 import re
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from flagger.formats.files import read_limited
 from flagger.formats.mail import read_message
 from flagger.formats.marking import marked
 from flagger.message import EVERYONE, FAILED, FIXED_VERDICTS, SPAM, user_name
+from flagger.model.facts import log_odds
 from flagger.pipeline.judge import Judge
 from flagger.pipeline.judged import Outcome
 
@@ -34,7 +34,7 @@ class Marks:
         """One point for each unit of log-odds past the upper cut."""
         if self._outcome.verdict == FAILED:
             return 0.0
-        lead = _log_odds(self._outcome.score) - _log_odds(cut)
+        lead = log_odds(self._outcome.score) - log_odds(cut)
         # Clients compare the rounded points themselves, and must reach our verdict.
         lowest, highest = (0, _WIDEST_POINTS) if self.is_spam else (-_WIDEST_POINTS, -0.1)
         return round(REQUIRED_POINTS + min(max(lead, lowest), highest), 1) + 0.0
@@ -61,10 +61,6 @@ class Marks:
             "X-Spam-Level": "*" * int(self.points),
             "X-Spam-Status": f"{'Yes' if self.is_spam else 'No'}, {points} tests={self.symbols}",
         }
-
-
-def _log_odds(probability: float) -> float:
-    return math.log(max(probability, 1e-30) / max(1 - probability, 1e-30))
 
 
 def recipient(name: str | None, warn: Callable[[str], object]) -> str:

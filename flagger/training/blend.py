@@ -1,57 +1,86 @@
-"""Lets the starter model help while a user has few examples."""
+"""Lets a user's model build on the starter, as far as the starter suits the user's examples."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from scipy import optimize, special
 
 from flagger.formats.batch import Batch
 from flagger.formats.spans import Ints
-from flagger.message import CLEAN, SPAM
+from flagger.message import CLEAN, SPAM, Message
 from flagger.model.facts import Calibration
+from flagger.model.file import with_facts
 from flagger.model.kernel import Doubles
 from flagger.model.model import Model
-from flagger.recipes import Recipe
+from flagger.training.corpus import Corpus
 
-_FEW = 100
-_FEWEST_TO_WEIGH = 10
-_USUAL_WEIGHT = 0.5
+_FEWEST_TO_WEIGH, _ENOUGH_TO_REGRESS = 10, 100
+_USUAL_WEIGHT, _HIGHEST_WEIGHT = 0.5, 2.0
 _CLEAR_LEAD = 2.0
+_MOST_KNOWN_SHARE = 0.05
+# The starter slows scoring down, so it must cut the held-out loss by this share.
+_LEAST_GAIN = 0.03
 
 
-def wants_starter(sizes: dict[str, int], recipe: Recipe) -> bool:
-    features = recipe.features
-    is_default = features.unit == "token" and recipe.classifier.kind == "logistic"
-    return is_default and list(sizes) == [CLEAN, SPAM] and min(sizes.values()) < _FEW
+def starters_logits(starter: Model, messages: Sequence[Message], is_gated: bool) -> Doubles:
+    """Return the starter's log odds of spam. If `is_gated`, it holds back on foreign text."""
+    scored = starter.margins(starter.scorer.tokeniser.readings(Batch.of(messages)))
+    plain = starter.facts.calibration.logits(scored.margins)
+    return (starter.unadjusted_logits(scored) if is_gated else plain)[: len(messages), 0]
+
+
+def scaled(starter: Model, weight: float) -> Model:
+    """Return the starter as a base whose margin is its log odds times this weight."""
+    calibration = starter.facts.calibration
+    intercept = calibration.slope * starter.facts.intercepts[0] + calibration.offset
+    weights = starter.weights * np.float32(weight * calibration.slope)
+    base = replace(starter, weights=weights, fingerprints=starter.fingerprints[:0])
+    return with_facts(base, intercepts=(round(weight * intercept, 9),), calibration=Calibration())
 
 
 def weighted_base(
-    starter: Model, batch: Batch, is_spam: NDArray[np.bool_], held_out: Ints, own: Doubles
-) -> tuple[Model | None, Doubles]:
-    """The starter, scaled by how well it parts the user's examples, and its held-out margins.
+    starter: Model, corpus: Corpus, is_known: NDArray[np.bool_], held_out: Ints, own: Doubles
+) -> tuple[Model | None, Doubles | float]:
+    """Return the starter, scaled by how well it parts the examples, and its held-out margins.
 
-    `own` holds the held-out margins of the user's model. A starter that does not help is None.
+    `own` holds the held-out spam margins of the user's model, and `is_known` tells which examples
+    the starter was trained on. A starter that does not help is None.
     """
-    calibration = starter.facts.calibration
-    margins = starter.margins(starter.scorer.tokeniser.readings(batch)).margins[: batch.size]
-    logits = calibration.slope * margins + calibration.offset
-    labelled = is_spam[held_out]
-    if min(labelled.sum(), (~labelled).sum()) >= _FEWEST_TO_WEIGH:
-        theirs, ours = (_evidence(m[:, 0], labelled) for m in (logits[held_out], own))
-        weight = float(np.clip(theirs / max(ours, 1e-9), 0, 2))
+    is_spam, is_clean = (np.array(corpus.labels) == name for name in (SPAM, CLEAN))
+    compared = (is_spam | is_clean)[held_out]
+    labelled = is_spam[held_out][compared]
+    fewest = min(labelled.sum(), (~labelled).sum())
+    if fewest >= _ENOUGH_TO_REGRESS and is_known.mean() > _MOST_KNOWN_SHARE:
+        return None, 0  # it would flatter the held-out scores, and so lower the cuts
+    logits = starters_logits(starter, corpus.messages, is_gated=False)
+    theirs, ours = logits[held_out][compared], own[compared]
+    if fewest >= _ENOUGH_TO_REGRESS:
+        weight = _best_weight(theirs, ours, labelled)
+    elif fewest >= _FEWEST_TO_WEIGH:
+        ratio = _evidence(theirs, labelled) / max(_evidence(ours, labelled), 1e-9)
+        weight = float(np.clip(ratio, 0, _HIGHEST_WEIGHT))
     else:
         # Too few to weigh it by, but enough to see whether it contradicts the user.
-        contradicts = logits[is_spam].mean() + _CLEAR_LEAD < logits[~is_spam].mean()
+        contradicts = logits[is_spam].mean() + _CLEAR_LEAD < logits[is_clean].mean()
         weight = 0 if contradicts else _USUAL_WEIGHT
-    if not weight:
-        return None, np.zeros_like(own)
-    intercept = calibration.slope * starter.facts.intercepts[0] + calibration.offset
-    facts = msgspec.structs.replace(
-        starter.facts, intercepts=(round(weight * intercept, 9),), calibration=Calibration()
+    return (scaled(starter, weight), weight * logits[held_out]) if weight else (None, 0)
+
+
+def _best_weight(theirs: Doubles, ours: Doubles, labelled: NDArray[np.bool_]) -> float:
+    """The weight with which the sum of both margins has the least held-out loss."""
+    signs = np.where(labelled, 1, -1)
+
+    def loss(point: Doubles) -> float:
+        slope, offset, weight = point
+        return -float(special.log_expit(signs * (slope * (ours + weight * theirs) + offset)).mean())
+
+    alone, both = (
+        optimize.minimize(loss, [1, 0, 0], bounds=[(0, 10), (None, None), (0, highest)])
+        for highest in (0, _HIGHEST_WEIGHT)
     )
-    weights = starter.weights * np.float32(weight * calibration.slope)
-    return replace(starter, facts=facts, weights=weights), weight * logits[held_out]
+    return round(float(both.x[2]), 3) if both.fun < (1 - _LEAST_GAIN) * alone.fun - 1e-4 else 0
 
 
 def _evidence(margins: Doubles, labelled: NDArray[np.bool_]) -> float:

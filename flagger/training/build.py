@@ -1,13 +1,20 @@
 """Chooses how a recipe is trained on a user's corpus."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
-from flagger.model.facts import STARTER, Source
-from flagger.model.file import load_model
-from flagger.recipes import Recipe
-from flagger.training.blend import wants_starter
+import numpy as np
+
+from flagger.message import SPAM
+from flagger.model.facts import STARTER, Source, Thresholds
+from flagger.model.file import load_model, with_facts, with_id
+from flagger.model.model import Model, scores_of, silenced
+from flagger.recipes import Recipe, is_adjustable
+from flagger.training.blend import scaled, starters_logits
 from flagger.training.corpus import Corpus
 from flagger.training.log_model import train_logs
+from flagger.training.measures import outcome_at_cuts
+from flagger.training.thresholds import false_positive_rate, upper_cut
 from flagger.training.train import Trained, train
 
 
@@ -18,10 +25,40 @@ def build(
     sources: Sequence[Source] = (),
     progress: Callable[[int, int], object] = lambda done, total: None,
     may_use_starter: bool = True,
+    keeps_spam: bool = False,
 ) -> Trained:
+    """Train a model. If it `keeps_spam` and has no examples of it, it inherits the starter's."""
     if recipe.classifier.kind == "novelty":
         return train_logs(corpus, recipe, sources)
-    starter = (
-        load_model(STARTER) if may_use_starter and wants_starter(corpus.sizes(), recipe) else None
+    uses_starter = may_use_starter and is_adjustable(recipe.features, recipe.classifier)
+    starter = load_model(STARTER) if uses_starter else None
+    trained = train(corpus, recipe, rates, sources, progress, starter=starter)
+    if starter and keeps_spam and SPAM not in trained.model.facts.labels:
+        return _inheriting_spam(trained, corpus, starter, false_positive_rate(SPAM, rates))
+    return trained
+
+
+def _inheriting_spam(trained: Trained, corpus: Corpus, starter: Model, rate: float) -> Trained:
+    model, facts, rows = trained.model, trained.model.facts, trained.held_out_rows
+    theirs = starters_logits(starter, [corpus.messages[row] for row in rows], is_gated=True)
+    needed = upper_cut(scores_of(theirs[~trained.held_out.labelled, None])[0], rate)
+    cut = max(starter.facts.thresholds.upper[SPAM], needed or 0)
+    # The base and the intercept undo the model's calibration, which leaves the starter's own.
+    slope, offset = facts.calibration.slope, facts.calibration.offset
+    weights = np.pad(model.weights, ((0, 0), (0, 1)))
+    model = with_facts(
+        replace(model, weights=weights, base=scaled(starter, 1 / slope)),
+        labels=(*facts.labels, SPAM),
+        intercepts=(*facts.intercepts, -offset / slope),
+        thresholds=Thresholds(facts.thresholds.upper | {SPAM: cut}, facts.thresholds.lower),
+        least_coverage=starter.facts.least_coverage,
+        inherited=(SPAM,),
     )
-    return train(corpus, recipe, rates, sources, progress, starter=starter)
+    facts, logits = model.facts, np.c_[trained.logits, theirs]
+    deciding = silenced(logits, facts.labels, facts.inherited, facts.thresholds)
+    return trained._replace(
+        model=with_id(model),
+        held_out=outcome_at_cuts(facts, deciding, [corpus.labels[row] for row in rows]),
+        notes=[*trained.notes, "There are no spam examples, so spam is left to the starter."],
+        logits=logits,
+    )

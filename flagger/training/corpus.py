@@ -41,14 +41,18 @@ class Corpus:
             chosen.add(self.messages[row], self.labels[row], self.places[row])
         return chosen
 
-    def correct(self, examples: Sequence[Example]) -> None:
-        """Add stored examples, in place of any copies of them in the sources."""
-        if not (keys := {example.key for example in examples}):
+    def correct(self, examples: Sequence[Example], are_added: bool) -> None:
+        """Drop the rows that stored examples contradict, or if they `are_added`, any copies."""
+        if not (taught := {example.key: example.label for example in examples}):
             return
-        kept = [row for row, message in enumerate(self.messages) if key_of(message) not in keys]
+        kept = [
+            row
+            for row, label in enumerate(map(taught.get, map(key_of, self.messages)))
+            if label is None or (label == self.labels[row] and not are_added)
+        ]
         rest = self.select(kept)
         self.messages, self.labels, self.places = rest.messages, rest.labels, rest.places
-        for example in examples:
+        for example in examples if are_added else ():
             self.add(Message(example.text, example.fields), example.label, LEARNED)
 
     def sizes(self) -> dict[str, int]:

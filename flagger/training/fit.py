@@ -92,12 +92,19 @@ def logistic_regression(recipe: Recipe, messages: int) -> LogisticRegression:
     )
 
 
+def fit_quietly(regression: LogisticRegression, *data: object) -> LogisticRegression:
+    """Fit a copy, without the warnings that a user can do nothing about."""
+    with warnings.catch_warnings():
+        for category in ConvergenceWarning, FutureWarning:
+            warnings.simplefilter("ignore", category)
+        return clone(regression).fit(*data)
+
+
 def _logistic(
     regression: LogisticRegression, rows: sparse.csr_array, classes: Ints
 ) -> tuple[Doubles, Doubles]:
     def head(targets: NDArray[np.bool_]) -> tuple[Doubles, float]:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = clone(regression).fit(rows, targets)
+        fitted = fit_quietly(regression, rows, targets)
         return fitted.coef_[0], fitted.intercept_[0]
 
     return _heads(head, classes)

@@ -1,67 +1,163 @@
 """Reasons not to let a new model replace the live one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from flagger.feedback.traffic import Sampled
 from flagger.formats.batch import Batch
-from flagger.message import CLEAN
+from flagger.formats.spans import Ints
+from flagger.message import CLEAN, FIXED_VERDICTS
+from flagger.model.facts import NEVER
+from flagger.model.kernel import Doubles
 from flagger.model.model import Model
+from flagger.training.adjust import hashed_sample
 from flagger.training.corpus import Corpus
-from flagger.training.measures import ranking_error
+from flagger.training.evaluate import outcome_of
+from flagger.training.hashed_rows import HashedRows
+from flagger.training.measures import Outcome, outcome_at_cuts, ranking_error
 from flagger.training.train import Trained, fingerprints
 
 _LEAST_SHARE_OF_DATA = 0.5
-_FAR_WORSE_THAN_CHANCE = 75.0
+# The starter may do worse than chance on honest labels.
+_FAR_WORSE_THAN_CHANCE, _FAR_WORSE_FOR_THE_STARTER = 75.0, 90.0
 _FEWEST_TO_COMPARE = 10
+_FEWEST_CLEAN, _MOST_LABELLED_PER_CLEAN = 20, 2
 _RESAMPLES = 200
 _MOST_COMPARED = 5000
+# What a point of false alarms is worth in points caught. Between the two, it is a matter of taste.
+_FALSE_ALARM_COSTS = 5, 25
+# The new model's figures come from four fifths of its data, so it gets some slack.
+_SLACK = 0.03
+_FEWEST_SAMPLED = 20
+_MOST_NEWLY_LABELLED, _MOST_UNLABELLED = 0.5, 0.25
+
+
+class Comparison(NamedTuple):
+    """How the new model differs from the live one, as a clause, and whether that is too much."""
+
+    figures: str
+    is_worse: bool
 
 
 def objections_to_data(live: Model, corpus: Corpus) -> Iterator[str]:
-    """What can be seen before training."""
-    sizes = corpus.sizes()
-    for name, total in live.facts.examples.items():
+    """Yield what can be seen before training."""
+    sizes, facts = corpus.sizes(), live.facts
+    for name, total in () if facts.rests_on_starter else facts.examples.items():
         # Stored examples go only when a user has them forgotten.
-        if not (before := total - live.facts.learned.get(name, 0)):
+        if not (before := total - facts.learned.get(name, 0)):
             continue
         if name not in sizes:
             yield f"the live model learned from {before:,} {name} examples, and now there are none"
         elif sizes[name] < _LEAST_SHARE_OF_DATA * before:
             yield f"sharply less data: {sizes[name]:,} {name} examples, down from {before:,}"
-    known = [row for row, label in enumerate(corpus.labels) if label in live.facts.examples]
+    clean = sizes.get(CLEAN, 0)
+    if 0 < clean < _FEWEST_CLEAN and len(corpus.labels) - clean > _MOST_LABELLED_PER_CLEAN * clean:
+        yield (
+            f"{clean} clean examples among {len(corpus.labels):,} cannot show what is ordinary; "
+            "add more, or teach these with `flagger learn`"
+        )
+    known = [row for row, label in enumerate(corpus.labels) if label in facts.examples]
     rows = known[:: len(known) // _MOST_COMPARED + 1]
     labelled = np.array([corpus.labels[row] != CLEAN for row in rows], np.bool_)
+    if facts.rests_on_starter and min(labelled.sum(), (~labelled).sum()) < _FEWEST_TO_COMPARE:
+        return
     scores = live.judge(Batch.of([corpus.messages[row] for row in rows])).scores
-    if (error := ranking_error(scores, labelled) or 0) > _FAR_WORSE_THAN_CHANCE:
+    worst = _FAR_WORSE_FOR_THE_STARTER if facts.rests_on_starter else _FAR_WORSE_THAN_CHANCE
+    if (error := ranking_error(scores, labelled) or 0) > worst:
         yield (
             f"the labels look swapped: the live model ranks this data with an error of "
             f"{error:.1f}, where chance is 50"
         )
 
 
-def compare(live: Model, corpus: Corpus, trained: Trained) -> tuple[str | None, bool]:
-    """Both ranking errors on examples that neither was fitted on; whether ours is clearly worse."""
+def compare_held_out(
+    live: Model, new: Model, corpus: Corpus, trained: Trained
+) -> Comparison | None:
+    """Compare verdicts and ranking on examples that neither was fitted on, if there are enough."""
     seen = np.isin(fingerprints(corpus.messages), live.fingerprints)
     fresh = np.flatnonzero(~np.isin(trained.groups, trained.groups[seen])[trained.held_out_rows])
     fresh = fresh[:: len(fresh) // _MOST_COMPARED + 1]
-    labelled, ours = trained.held_out.labelled[fresh], trained.held_out.scores[fresh]
+    labelled = trained.held_out.labelled[fresh]
     if min(labelled.sum(), (~labelled).sum()) < _FEWEST_TO_COMPARE:
-        return None, False
-    theirs = live.judge(
-        Batch.of([corpus.messages[row] for row in trained.held_out_rows[fresh]])
-    ).scores
-    our_error, their_error = (ranking_error(s, labelled) or 0.0 for s in (ours, theirs))
+        return None
+    examples = corpus.select(trained.held_out_rows[fresh].tolist())
+    ours, theirs = _held_out(new, examples, trained.logits[fresh]), outcome_of(live, examples)
+
+    def summary(outcome: Outcome) -> str:
+        caught, false = outcome.got_label[labelled].sum(), outcome.got_label[~labelled].sum()
+        return f"{caught:,} and {false:,} (ranking error {outcome.ranking_error:.3g})"
+
     figures = (
-        f"on {len(fresh):,} examples that neither was fitted on, the new model's ranking error is "
-        f"{our_error:.3g} and the live one's {their_error:.3g}"
+        f"of {labelled.sum():,} labelled and {(~labelled).sum():,} clean examples that neither was "
+        f"fitted on, the new model labels {summary(ours)}, and the live one {summary(theirs)}"
     )
-    # The new model's figure comes from four fifths of its data, so it gets some slack.
+    return Comparison(figures, _is_clearly_worse(ours, theirs))
+
+
+def _held_out(model: Model, examples: Corpus, logits: Doubles) -> Outcome:
+    """With the adjustment added to the log odds that the examples had while held out."""
+    scored = model.margins(model.scorer.tokeniser.readings(Batch.of(examples.messages)))
+    unadjusted = model.unadjusted_logits(scored)
+    unadjusted[: len(logits), : logits.shape[1]] = logits
+    deciding = model.logits(scored, model.facts.thresholds, unadjusted)[: len(logits)]
+    return outcome_at_cuts(model.facts, deciding, examples.labels)
+
+
+def _is_clearly_worse(ours: Outcome, theirs: Outcome) -> bool:
+    labelled = ours.labelled
+    more_labels = ours.got_label.astype(int) - theirs.got_label
+
+    def extra_cost(rows: Ints) -> float:
+        clean, rest = (more_labels[rows[labelled[rows] == side]] for side in (False, True))
+        false_alarms, catches = (each.sum() / max(len(each), 1) for each in (clean, rest))
+        return float(min(cost * false_alarms for cost in _FALSE_ALARM_COSTS) - catches)
+
+    def errors(rows: Ints) -> list[float]:
+        return [ranking_error(each.scores[rows], labelled[rows]) or 0 for each in (ours, theirs)]
+
+    size = len(labelled)
+    samples = np.random.default_rng(0).integers(size, size=(_RESAMPLES, size))
+    if np.quantile(list(map(extra_cost, samples)), 0.05) > _SLACK:
+        return True
+    our_error, their_error = errors(np.arange(size))
     if our_error <= 1.25 * their_error + 0.25:
-        return figures, False
-    samples = np.random.default_rng(0).integers(len(fresh), size=(_RESAMPLES, len(fresh)))
-    worse = [
-        (ranking_error(ours[s], labelled[s]) or 0) > (ranking_error(theirs[s], labelled[s]) or 0)
-        for s in samples
-    ]
-    return figures, bool(np.mean(worse) >= 0.95)
+        return False
+    return bool(np.mean([new > old for new, old in map(errors, samples)]) >= 0.95)
+
+
+def compare_on_traffic(
+    live: Model, new: Model, sample: Sequence[Sampled], may_unlabel: bool
+) -> Comparison | None:
+    """Count the verdicts that would change among sampled messages that nobody corrected."""
+    if len(sample) < _FEWEST_SAMPLED or not (live.facts.is_adjustable and new.facts.is_adjustable):
+        return None
+    table = HashedRows.of(hashed_sample(sample))
+    before, after = table.verdicts(live), table.verdicts(new)
+    had_label, has_label = (~np.isin(verdicts, FIXED_VERDICTS) for verdicts in (before, after))
+    lost, was_clean = (had_label & ~has_label).sum(), before == CLEAN
+    # A new label is meant to change verdicts. An adjustment has its own limit, the caution.
+    flooded = (was_clean & np.isin(after, live.facts.labels)).sum()
+    is_refitted = (new.facts.foundation or new.facts.id) != (live.facts.foundation or live.facts.id)
+    floods = is_refitted and flooded > max(_MOST_NEWLY_LABELLED * was_clean.sum(), _FEWEST_SAMPLED)
+    dries_up = not may_unlabel and lost > max(
+        _MOST_UNLABELLED * had_label.sum(), _FEWEST_TO_COMPARE
+    )
+    figures = (
+        f"of {len(sample):,} recent messages, the new model labels "
+        f"{(has_label & ~had_label).sum():,} that the live one does not, and no longer labels "
+        f"{lost:,} of {had_label.sum():,}"
+    )
+    return Comparison(figures, bool(floods or dries_up))
+
+
+def objections_to_caution(live: Model, new: Model) -> Iterator[str]:
+    """Yield an objection if what corrections taught would stop giving a label."""
+    before = dict(zip(live.facts.labels, live.facts.cautions, strict=False))
+    for label, caution in zip(new.facts.labels, new.facts.cautions, strict=False):
+        if label in before and before[label].to_label < NEVER == caution.to_label:
+            yield (
+                f"the traffic sample has become too small for corrections to give {label}; "
+                "retrain when more messages have passed"
+            )

@@ -1,5 +1,6 @@
 """The figures by which a model is judged."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ from sklearn.metrics import roc_auc_score
 
 from flagger.formats.spans import Ints
 from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE
+from flagger.model.facts import Facts
 from flagger.model.kernel import Doubles
+from flagger.model.model import decide, scores_of
 
 _RATE_NAMES = {
     "accuracy": "accuracy (score above 0.5)",
@@ -104,3 +107,11 @@ class Outcome(NamedTuple):
             }
             for truth in np.unique(self.truths)
         }
+
+
+def outcome_at_cuts(facts: Facts, logits: Doubles, truths: Sequence[str]) -> Outcome:
+    """Return what a model with these facts says, given its log odds for labelled messages."""
+    names = FIXED_VERDICTS + facts.labels
+    scores, likeliest = scores_of(logits)
+    verdicts = decide(scores, likeliest, facts.labels, facts.thresholds)
+    return Outcome(names, np.array([names.index(t) for t in truths], np.int64), verdicts, scores)

@@ -1,83 +1,216 @@
 """Rebuilds the live model, unless the new one would be a step back."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import msgspec
+import numpy as np
 
 from flagger.config import Config
-from flagger.errors import DataError, ModelError
-from flagger.feedback.store import read_examples
-from flagger.message import SPAM
-from flagger.model.facts import STARTER, Source
-from flagger.model.file import encode_model, load_model
+from flagger.errors import DataError, FlaggerError, ModelError, describe
+from flagger.feedback import traffic
+from flagger.feedback.store import Example, read_examples
+from flagger.formats.batch import Batch
+from flagger.message import CLEAN, SPAM, Message
+from flagger.model.facts import NEVER, STARTER, Source
+from flagger.model.file import encode_model, load_model, with_facts
 from flagger.model.model import Model
-from flagger.recipes import find_recipe
+from flagger.recipes import Recipe, find_recipe, is_adjustable
 from flagger.training import guard
+from flagger.training.adjust import (
+    Anchors,
+    Evidence,
+    adjust,
+    has_lost_corrections,
+    without_adjustment,
+)
 from flagger.training.audience import Audience
 from flagger.training.build import build
-from flagger.training.corpus import read_corpus
+from flagger.training.corpus import Corpus, read_corpus
+from flagger.training.thresholds import distrusted
+from flagger.training.train import Trained
 from flagger.transport import model_store
 
+_MOST_ANCHORS = 1500
 
-def retrain(
-    config: Config,
-    sources: list[Source],
-    keep_sources: bool,
-    recipe_name: str | None,
-    force: bool,
-    audience: Audience,
-) -> None:
-    """With `keep_sources`, the live model's own sources are read again too."""
-    if chosen := recipe_name or config.settings.training.recipe:
+
+class Request(NamedTuple):
+    """What the user asked `retrain` for."""
+
+    sources: list[Source]
+    keeps_sources: bool
+    """The live model's own sources are read again too."""
+    recipe: str | None
+    force: bool
+    uses_corrections: bool
+
+
+class _Refused(DataError):
+    pass
+
+
+def retrain(config: Config, request: Request, audience: Audience) -> None:
+    """Build a model and make it live, and note for `status` how that went."""
+    if chosen := request.recipe or config.settings.training.recipe:
         find_recipe(chosen)
     with model_store.changing(config.model):
-        live = _load_live(config.model, force or not keep_sources, audience)
-        if keep_sources and live:
+        try:
+            outcome, reason = _Retrain(config, request._replace(recipe=chosen), audience).run()
+        except (FlaggerError, OSError) as error:
+            outcome = "refused" if isinstance(error, _Refused) else "failed"
+            model_store.note_retrain(config.model, outcome, describe(error))
+            raise
+        model_store.note_retrain(config.model, outcome, reason)
+
+
+class _Retrain:
+    def __init__(self, config: Config, request: Request, audience: Audience) -> None:
+        self._config, self._request, self._audience = config, request, audience
+        self._starter = load_model(STARTER)
+        may_replace = request.force or not request.keeps_sources
+        self._stored = _load_live(config.model, may_replace, audience)
+        self._live = self._stored or (None if config.settings.model else self._starter)
+        self._corrections = read_examples(config.examples) if request.uses_corrections else []
+        corrected = {traffic.id_of(example.text) for example in self._corrections}
+        sample = traffic.read(config.traffic, config.settings.traffic_sample)
+        self._sample = [message for message in sample if message.id not in corrected]
+        self._rates = config.settings.thresholds.max_false_positive_rate
+        is_fit = self._live is not None and not _is_of_corrections_alone(self._live)
+        self._yardstick = self._live if is_fit and not request.force else None
+
+    def run(self) -> tuple[str, str]:
+        """Return the outcome and its reason."""
+        request, live, sources = self._request, self._live, self._request.sources
+        if request.keeps_sources and live:
             sources = list({s.path: s for s in [*live.facts.sources, *sources]}.values())
-        examples = read_examples(config.examples) if keep_sources else []
-        taught = {example.label for example in examples}
-        if (
-            not sources
-            and live
-            and live.facts.learned
-            and len(taught) < min(2, len(live.facts.learned))
-        ):
-            model_store.install(config.model, STARTER.read_bytes(), keep_previous=True)
-            audience.say("Too much was forgotten to build a model, so the starter is live again.")
-            return
-        if not sources and not examples:
-            audience.say("Nothing to learn from: name a SOURCE, or set training.sources.")
-            return
-        recipe = find_recipe(chosen or (live.facts.recipe if live and keep_sources else "default"))
-        recipe = recipe.with_settings(config.settings.features | config.settings.classifier)
-        corpus = read_corpus(sources, audience.read_one)
-        corpus.correct(examples)
-        audience.read_all(corpus)
-        # A copy of the starter names no sources, and is no yardstick for anyone's own data.
-        yardstick = live if live and len(live.fingerprints) and not force else None
-        if yardstick and corpus.messages:
-            _refuse(list(guard.objections_to_data(yardstick, corpus)))
-        rates = config.settings.thresholds.max_false_positive_rate
-        trained = build(corpus, recipe, rates, sources, audience.fitting)
-        audience.trained(trained)
-        learned = dict(Counter(example.label for example in examples))
-        facts = msgspec.structs.replace(trained.model.facts, learned=learned)
-        model = replace(trained.model, facts=facts)
+        name = live.facts.recipe if live and request.keeps_sources else "default"
+        settings = self._config.settings
+        recipe = find_recipe(request.recipe or name)
+        recipe = recipe.with_settings(settings.features | settings.classifier)
+        if not sources and not self._corrections and not (live and live.facts.learned):
+            return self._unchanged("Nothing to learn from: name a SOURCE, or correct a verdict.")
+        corpus, trained = Corpus(), None
+        if sources or (recipe.classifier.kind == "novelty" and self._corrections):
+            corpus, trained = self._train(sources, recipe)
+        model = trained.model if trained else self._foundation_without_sources(recipe)
+        if self._corrections and model.facts.is_adjustable:
+            anchors = _anchors(corpus, trained) if trained else Anchors()
+            self._audience.doubt(_contradicting(self._corrections, model, anchors))
+            model = self._adjust(model, anchors)
+        elif self._corrections and not trained:
+            raise DataError(
+                f"a model of the recipe {model.facts.recipe} learns from corrections only "
+                "together with its sources; name them"
+            )
         if live and live.facts == model.facts:
-            audience.say(f"Nothing new to learn: model {model.facts.id} stays live.")
-            return
-        if yardstick:
-            figures, is_worse = guard.compare(yardstick, corpus, trained)
-            _refuse([f"it is clearly worse: {figures}"] if is_worse else [])
-            if figures:
-                audience.say(f"Compared {figures}.")
-        is_new = live is not None and live.facts.id != model.facts.id
-        model_store.install(config.model, encode_model(model), keep_previous=is_new)
-        audience.say(f"Model {model.facts.id} is live at {config.model}.")
-        if not live and SPAM not in model.facts.labels:
-            audience.say("It has no label spam: the starter's spam detection no longer applies.")
+            return self._unchanged(f"Nothing new to learn: model {model.facts.id} stays live.")
+        evidence = self._pass_gate(model, corpus, trained)
+        content = STARTER.read_bytes() if model is self._starter else encode_model(model)
+        is_new = self._stored is not None and self._stored.facts.id != model.facts.id
+        model_store.install(self._config.model, content, keep_previous=is_new)
+        if model is self._starter:
+            self._audience.say(reason := "No correction is left, so the starter is live again.")
+            return "replaced", reason
+        self._audience.say(f"Model {model.facts.id} is live at {self._config.model}.")
+        if not self._stored and SPAM not in model.facts.labels:
+            self._audience.say("It has no label spam: the starter's no longer applies.")
+        counts = f"examples: {len(corpus.labels):,}, corrections: {len(self._corrections):,}"
+        return "replaced", " ".join([f"Model {model.facts.id} is live ({counts}).", *evidence])
+
+    def _unchanged(self, reason: str) -> tuple[str, str]:
+        self._audience.say(reason)
+        return "unchanged", reason
+
+    def _train(self, sources: list[Source], recipe: Recipe) -> tuple[Corpus, Trained]:
+        audience, live = self._audience, self._live
+        are_added = not is_adjustable(recipe.features, recipe.classifier)
+        corpus = read_corpus(sources, audience.read_one)
+        corpus.correct(self._corrections, are_added)
+        audience.read_all(corpus)
+        if self._yardstick and corpus.messages and recipe.classifier.kind != "novelty":
+            _refuse(list(guard.objections_to_data(self._yardstick, corpus)))
+        keeps_spam = live is not None and live.facts.least_coverage > 0
+        trained = build(corpus, recipe, self._rates, sources, audience.fitting, True, keeps_spam)
+        audience.trained(corpus, trained)
+        if not are_added:
+            return corpus, trained
+        learned = dict(Counter(example.label for example in self._corrections))
+        return corpus, trained._replace(model=with_facts(trained.model, learned=learned))
+
+    def _foundation_without_sources(self, recipe: Recipe) -> Model:
+        live = self._live
+        if live and not live.facts.rests_on_starter and not _is_of_corrections_alone(live):
+            return without_adjustment(live)
+        if self._corrections and not is_adjustable(recipe.features, recipe.classifier):
+            self._audience.say("Without a SOURCE, the recipe and its settings do not apply.")
+        return self._starter
+
+    def _adjust(self, foundation: Model, anchors: Anchors) -> Model:
+        live, evidence = self._live, Evidence(self._corrections, self._sample, anchors, self._rates)
+        basis = foundation.facts.id, evidence.digest()
+        if live and (live.facts.foundation, live.facts.lesson) == basis:
+            return with_facts(live, sources=foundation.facts.sources)
+        model = adjust(foundation, evidence, live, self._starter)
+        facts = model.facts
+        taught = ", ".join(f"{count:,} {name}" for name, count in facts.learned.items())
+        self._audience.say(
+            f"Learned from the corrections ({taught}) and {len(self._sample):,} recent messages."
+        )
+        if facts.rests_on_starter:
+            self._audience.say("This model builds on the starter model, and keeps its cuts.")
+        for label, caution in zip(facts.labels, facts.cautions, strict=True):
+            if label in facts.learned and caution.to_label == NEVER:
+                self._audience.say(
+                    f"Too few ordinary messages are known yet, so one that only resembles a "
+                    f"correction is unsure, and not {label}."
+                )
+        return model
+
+    def _pass_gate(self, model: Model, corpus: Corpus, trained: Trained | None) -> list[str]:
+        """Raise if the model is a step back, and else return what was compared."""
+        if not (live := self._yardstick):
+            return []
+        # What a user forgets or leaves out must go, even if that costs labels.
+        is_withdrawn = has_lost_corrections(live, self._corrections)
+        # The starter's labels may well be false alarms, which a user's own examples put right.
+        may_unlabel = is_withdrawn or (live.facts.rests_on_starter and trained is not None)
+        comparisons = [
+            trained and guard.compare_held_out(live, model, corpus, trained),
+            guard.compare_on_traffic(live, model, self._sample, may_unlabel),
+        ]
+        made = [each for each in comparisons if each]
+        _refuse([f"it is clearly worse: {each.figures}" for each in made if each.is_worse])
+        if not is_withdrawn and not trained:
+            _refuse(list(guard.objections_to_caution(live, model)))
+        sentences = [f"{each.figures[0].upper()}{each.figures[1:]}." for each in made]
+        self._audience.say(*sentences)
+        return sentences
+
+
+def _is_of_corrections_alone(model: Model) -> bool:
+    """Model format 1 knew such models. They can be far worse than the starter."""
+    return bool(model.facts.learned) and model.facts.learned == model.facts.examples
+
+
+def _anchors(corpus: Corpus, trained: Trained) -> Anchors:
+    trusted = ~np.isin(trained.held_out_rows, trained.distrusted)
+    sides = (np.flatnonzero(trusted & (trained.held_out.labelled == side)) for side in (0, 1))
+    places = np.concatenate([side[:: len(side) // _MOST_ANCHORS + 1] for side in sides])
+    chosen = corpus.select(trained.held_out_rows[places].tolist())
+    return Anchors(chosen.messages, chosen.labels, trained.logits[places])
+
+
+def _contradicting(corrections: Sequence[Example], model: Model, anchors: Anchors) -> list[Example]:
+    """The corrections that would be distrusted among the sources' examples."""
+    if not anchors.labels:
+        return []
+    batch = Batch.of([Message(example.text, example.fields) for example in corrections])
+    logits = model.unadjusted_logits(model.margins(model.scorer.tokeniser.readings(batch)))
+    labels = np.array([*(example.label for example in corrections), *anchors.labels])
+    rows = distrusted(np.vstack([logits[: batch.size], anchors.logits]), labels != CLEAN)
+    known = CLEAN, *model.facts.labels
+    return [e for e, row in zip(corrections, rows, strict=False) if row and e.label in known]
 
 
 def _load_live(path: Path, may_replace_damaged: bool, audience: Audience) -> Model | None:
@@ -95,8 +228,8 @@ def _load_live(path: Path, may_replace_damaged: bool, audience: Audience) -> Mod
         return None
 
 
-def _refuse(reasons: list[str]) -> None:
+def _refuse(reasons: Sequence[str]) -> None:
     if reasons:
-        raise DataError(
+        raise _Refused(
             f"refused to replace the live model: {'; '.join(reasons)}. --force overrides"
         )

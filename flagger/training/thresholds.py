@@ -10,12 +10,47 @@ from flagger.formats.spans import Ints
 from flagger.message import SPAM
 from flagger.model.facts import Calibration, Thresholds
 from flagger.model.kernel import Doubles
+from flagger.training.fit import fit_quietly
 
 DEFAULT_UPPER, DEFAULT_LOWER = 0.9, 0.2
 _MAX_MISSED = 0.02
 _MAX_CLEAN_UNSURE = 0.1
 _FEWEST_TO_CALIBRATE = 20
 _FEWEST_FOR_A_CUT = 100
+_MOST_DISTRUSTED = 0.004
+_ORDINARY_QUANTILES = 0.1, 0.25, 0.5
+
+
+def false_positive_rate(label: str, rates: Mapping[str, float]) -> float:
+    """Return the share of clean messages that may get this label."""
+    return rates.get(label, 0.001 if label == SPAM else 0.02)
+
+
+def distrusted(margins: Doubles, labelled: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Tell which held-out examples score like an ordinary one of the other class.
+
+    They are only taken for wrong labels if they are few. Where many do, the classes overlap.
+    """
+    found, highest = np.zeros(len(labelled), np.bool_), margins.max(axis=1, initial=-np.inf)
+    if min(labelled.sum(), (~labelled).sum()) < _FEWEST_FOR_A_CUT:
+        return found
+    for side, values in (~labelled, highest), (labelled, -highest):
+        most = max(2, _MOST_DISTRUSTED * side.sum())
+        beyond = (side & (values > bar) for bar in np.quantile(values[~side], _ORDINARY_QUANTILES))
+        found |= next((rows for rows in beyond if rows.sum() <= most), False)
+    return found
+
+
+def upper_cut(rivals: Doubles, rate: float) -> float | None:
+    """Return the score that this share of new clean messages would pass, if enough are known."""
+    if len(rivals) < _fewest_for(rate):
+        return None
+    # A new clean message outscores the k-th highest of n with probability k / (n + 1).
+    return float(np.sort(rivals)[-max(1, int(rate * (len(rivals) + 1)))])
+
+
+def _fewest_for(rate: float) -> int:
+    return max(round(1 / rate), _FEWEST_FOR_A_CUT)
 
 
 def fit_calibration(
@@ -30,7 +65,8 @@ def fit_calibration(
         return Calibration()
     targets = np.where(labelled, (positives + 1) / (positives + 2), 1 / (negatives + 2))
     spread = float(margins.max(axis=1).std()) or 1.0
-    curve = LogisticRegression(C=1e6, tol=1e-8, fit_intercept=not centred).fit(
+    curve = fit_quietly(
+        LogisticRegression(C=1e6, tol=1e-8, fit_intercept=not centred),
         np.tile(margins.max(axis=1) / spread, 2)[:, None],
         np.repeat([1, 0], len(targets)),
         np.concatenate([targets, 1 - targets]),
@@ -50,18 +86,15 @@ def fit_thresholds(
     clean = scores[~labelled]
     upper, notes = {}, []
     for index, label in enumerate(labels):
-        rate = rates.get(label, 0.001 if label == SPAM else 0.02)
-        needed = max(round(1 / rate), _FEWEST_FOR_A_CUT)
-        if len(clean) < needed or labelled.sum() < _FEWEST_TO_CALIBRATE:
-            upper[label] = DEFAULT_UPPER
+        rate = false_positive_rate(label, rates)
+        cut = upper_cut(np.where(likeliest[~labelled] == index, clean, 0), rate)
+        if cut is None or labelled.sum() < _FEWEST_TO_CALIBRATE:
+            cut = DEFAULT_UPPER
             notes.append(
-                f"Too few examples to estimate the cut for {label} (it takes {needed:,} clean and "
-                f"{_FEWEST_TO_CALIBRATE} labelled ones, held out): using {DEFAULT_UPPER}."
+                f"Too few examples to estimate the cut for {label} (it takes {_fewest_for(rate):,} "
+                f"clean and {_FEWEST_TO_CALIBRATE} labelled ones, held out): using {cut}."
             )
-        else:
-            # A new clean message outscores the k-th highest of n with probability k / (n + 1).
-            rivals = np.sort(np.where(likeliest[~labelled] == index, clean, 0))
-            upper[label] = max(0.5, float(rivals[-max(1, int(rate * (len(clean) + 1)))]))
+        upper[label] = max(0.5, cut)
     if min(len(clean), labelled.sum()) < _FEWEST_FOR_A_CUT:
         notes.append(
             f"Too few examples to estimate the cut for clean (it takes {_FEWEST_FOR_A_CUT} clean "

@@ -20,18 +20,19 @@ from flagger.features.weighting import (
 from flagger.features.word_vectors import fit_vectors
 from flagger.formats.batch import Batch
 from flagger.formats.spans import Ints
-from flagger.message import CLEAN, FIXED_VERDICTS, Message
+from flagger.message import CLEAN, SPAM, Message
 from flagger.model.facts import Facts, Source
 from flagger.model.file import with_id
-from flagger.model.model import Model, calibrate, decide
+from flagger.model.kernel import Doubles
+from flagger.model.model import Model, scores_of
 from flagger.model.remembered import NOTHING, Remembered
 from flagger.recipes import Features, Recipe
 from flagger.training.blend import weighted_base
-from flagger.training.corpus import Corpus
+from flagger.training.corpus import LEARNED, Corpus
 from flagger.training.fit import Examples, fit
 from flagger.training.folds import held_out_folds, near_duplicate_groups
-from flagger.training.measures import Outcome
-from flagger.training.thresholds import fit_calibration, fit_thresholds
+from flagger.training.measures import Outcome, outcome_at_cuts
+from flagger.training.thresholds import distrusted, fit_calibration, fit_thresholds
 
 MOST_LABELS = 50
 
@@ -45,6 +46,10 @@ class Trained(NamedTuple):
     held_out_rows: Ints
     groups: Ints
     notes: list[str]
+    logits: Doubles = np.zeros((0, 0))
+    """Each label's log odds for the held-out rows."""
+    distrusted: Ints = np.zeros(0, np.int64)
+    """The rows whose labels look wrong, and so had no part in the calibration and the cuts."""
 
 
 def fingerprints(messages: Sequence[Message]) -> NDArray[np.uint32]:
@@ -60,7 +65,7 @@ def train(
     keep: Keep | None = None,
     starter: Model | None = None,
 ) -> Trained:
-    """With a `starter`, the model builds on it."""
+    """With a `starter`, the model's spam builds on it. Stored examples are never held out."""
     sizes = corpus.sizes()
     require_classes(sizes)
     labels = tuple(sizes)[1:]
@@ -76,7 +81,9 @@ def train(
         vectors = fit_vectors(features, tokeniser, readings, counts.dictionary)
     examples = Examples(counts, classes, vectors)
     groups = near_duplicate_groups(counts if tokeniser.rich else _word_counts(batch))
-    folds = held_out_folds(groups, classes)
+    is_sourced = np.array([place != LEARNED for place in corpus.places])
+    folds = [fold[is_sourced[fold]] for fold in held_out_folds(groups, classes)]
+    folds = [fold for fold in folds if len(fold)]
 
     def frequencies_in(rows: Ints) -> Ints:
         return np.array([messages_with(counts, rows[classes[rows] == c]) for c in number.values()])
@@ -104,15 +111,19 @@ def train(
     held_out = np.concatenate([every_row[:0], *folds])
     labelled = classes[held_out] > 0
     held_out_margins, base = np.vstack(margins), None
-    if starter:
-        base, added = weighted_base(starter, batch, classes > 0, held_out, held_out_margins)
-        held_out_margins += added
+    if starter and SPAM in labels:
+        own = held_out_margins[:, labels.index(SPAM)]
+        is_known = np.isin(fingerprints(corpus.messages), starter.fingerprints)
+        base, added = weighted_base(starter, corpus, is_known, held_out, own)
+        own += added
+    trusted = ~distrusted(held_out_margins, labelled)
     is_nearest = recipe.classifier.kind == "nearest"
-    calibration = fit_calibration(held_out_margins, labelled, is_nearest)
-    scores, likeliest = calibrate(held_out_margins, calibration)
-    thresholds, notes = fit_thresholds(scores, likeliest, labelled, labels, rates)
+    calibration = fit_calibration(held_out_margins[trusted], labelled[trusted], is_nearest)
+    logits = calibration.logits(held_out_margins)
+    scores, likeliest = scores_of(logits[trusted])
+    thresholds, notes = fit_thresholds(scores, likeliest, labelled[trusted], labels, rates)
     if base:
-        notes.append("With so few examples, this model builds on the starter model.")
+        notes.append("This model builds on the starter model, which suits these examples.")
     facts = Facts(
         recipe=recipe.name,
         features=features,
@@ -141,10 +152,8 @@ def train(
         Remembered.of(corpus.messages, classes) if is_nearest else NOTHING,
         base,
     )
-    truths = np.where(labelled, classes[held_out] + len(FIXED_VERDICTS) - 1, 0)
-    verdicts = decide(scores, likeliest, labels, thresholds)
-    outcome = Outcome(model.verdicts, truths, verdicts, scores)
-    return Trained(with_id(model), outcome, held_out, groups, notes)
+    outcome = outcome_at_cuts(model.facts, logits, [corpus.labels[row] for row in held_out])
+    return Trained(with_id(model), outcome, held_out, groups, notes, logits, held_out[~trusted])
 
 
 def _word_counts(batch: Batch) -> Counts:
@@ -153,13 +162,22 @@ def _word_counts(batch: Batch) -> Counts:
     return count_terms(tokeniser, tokeniser.readings(batch), batch.size)
 
 
-def require_classes(sizes: dict[str, int]) -> None:
-    found = ", ".join(f"{count:,} {name}" for name, count in list(sizes.items())[:10]) or "none"
+def _listed(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in list(sizes.items())[:10]) or "none"
+
+
+def require_few_labels(sizes: Mapping[str, int]) -> None:
+    """Raise DataError if a model cannot have so many labels."""
     if len(sizes) > MOST_LABELS + 1:
         raise DataError(
-            f"{len(sizes):,} different labels ({found}, ...) are more than the limit of "
+            f"{len(sizes):,} different labels ({_listed(sizes)}, ...) are more than the limit of "
             f"{MOST_LABELS}; is --label-column right?"
         )
+
+
+def require_classes(sizes: dict[str, int]) -> None:
+    require_few_labels(sizes)
+    found = _listed(sizes)
     if CLEAN not in sizes:
         raise DataError(
             f"there are no clean examples (found: {found}); add some, or say which label is "

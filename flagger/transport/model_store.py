@@ -1,10 +1,22 @@
-"""The live model file and the one before it. Each is replaced atomically."""
+"""The live model file, the one before it and the last retrain's note. All are replaced whole."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from flagger.transport import disk
+
+
+class RetrainNote(msgspec.Struct):
+    """What the last retrain did, and why."""
+
+    time: float
+    outcome: str
+    """One of replaced, unchanged, refused and failed."""
+    reason: str
 
 
 def previous_path(model: Path) -> Path:
@@ -25,9 +37,28 @@ def install(model: Path, content: bytes, keep_previous: bool) -> None:
     disk.replace_file(model, content)
 
 
-def swap_with_previous(model: Path) -> None:
+def restore(model: Path, wanted: bytes) -> None:
+    """Make an earlier model live, and keep the one that was live as the previous one."""
     # The wanted model goes in first, so that a crash can only cost the unwanted one.
     unwanted = model.read_bytes() if model.exists() else None
-    disk.replace_file(model, previous_path(model).read_bytes())
+    disk.replace_file(model, wanted)
     if unwanted is not None:
         disk.replace_file(previous_path(model), unwanted)
+
+
+def note_retrain(model: Path, outcome: str, reason: str) -> None:
+    """Leave a note for `status`, if that can be done: a full disk may be what it is about."""
+    note = RetrainNote(time.time(), outcome, reason.encode(errors="replace").decode())
+    with contextlib.suppress(OSError):
+        disk.replace_file(_note_path(model), msgspec.json.encode(note))
+
+
+def last_retrain(model: Path) -> RetrainNote | None:
+    """Return the last retrain's note, if there is one that can be read."""
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(_note_path(model).read_bytes(), type=RetrainNote)
+    return None
+
+
+def _note_path(model: Path) -> Path:
+    return model.with_name(f"{model.name}.retrain")

@@ -1,0 +1,224 @@
+"""Adds what the corrections teach to a model, whose calibration and cuts stay as they are."""
+
+import hashlib
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from flagger.features import sheet
+from flagger.features.counting import count_terms
+from flagger.features.dictionary import Dictionary
+from flagger.features.hashed import HASHED, Hashed
+from flagger.features.weighting import FIELDS_WEIGHT, SUBWORD_WEIGHT
+from flagger.feedback import traffic
+from flagger.feedback.store import Example
+from flagger.formats.batch import Batch
+from flagger.formats.spans import Ints
+from flagger.message import CLEAN, FIXED_VERDICTS, Message
+from flagger.model.adjustment import Adjustment
+from flagger.model.facts import NEVER, Caution, Thresholds, log_odds
+from flagger.model.file import with_facts, with_id
+from flagger.model.kernel import Doubles, Scorer
+from flagger.model.model import Model
+from flagger.training.hashed_rows import HashedRows
+from flagger.training.label_shift import (
+    CORRECTION,
+    ENOUGH_KNOWN,
+    KNOWLEDGE,
+    SOURCE,
+    TRAFFIC,
+    Lesson,
+    fit_shift,
+)
+from flagger.training.thresholds import DEFAULT_UPPER, false_positive_rate
+from flagger.training.train import require_few_labels
+
+MOST_CORRECTIONS = 5000
+"""Of each label, only this many of the newest are fitted on."""
+
+_NEW_LABEL_LOGIT = -4.0
+_RARE_SHARE = 0.002
+
+
+class Anchors(NamedTuple):
+    """Examples from the sources, with the log odds that they had while they were held out."""
+
+    messages: Sequence[Message] = ()
+    labels: Sequence[str] = ()
+    logits: Doubles = np.zeros((0, 0))
+
+
+class Evidence(NamedTuple):
+    """All that an adjustment is fitted on."""
+
+    corrections: Sequence[Example]
+    sample: Sequence[traffic.Sampled]
+    """The traffic sample, without the messages that were corrected."""
+    anchors: Anchors
+    rates: Mapping[str, float]
+
+    def digest(self) -> str:
+        """Return a name that is the same only for the same evidence."""
+        corrections = [(example.key, example.label) for example in self.corrections]
+        parts = corrections, [(m.id, m.verdict) for m in self.sample], dict(self.rates)
+        return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()[:16]
+
+
+def hashed_sample(sample: Sequence[traffic.Sampled]) -> list[Hashed]:
+    """Return the features of the sampled messages."""
+    return [Hashed(np.frombuffer(m.features, HASHED), m.coverage) for m in sample]
+
+
+def has_lost_corrections(live: Model, corrections: Sequence[Example]) -> bool:
+    """Tell whether the live model learned from a correction that is now gone or changed."""
+    taught = live.adjustment.fingerprints if live.adjustment else np.zeros(0, np.uint32)
+    return not np.isin(taught, _fingerprints(corrections)).all()
+
+
+def without_adjustment(model: Model) -> Model:
+    """Return a trained model as it was before any correction."""
+    if not model.adjustment:
+        return model
+    facts = model.facts
+    examples = dict(Counter(facts.examples) - Counter(facts.learned))
+    kept = _with_labels(model, [n for n in facts.labels if n in (*examples, *facts.inherited)])
+    bare = {"learned": {}, "cautions": (), "foundation": "", "lesson": ""}
+    return with_id(with_facts(replace(kept, adjustment=None), examples=examples, **bare))
+
+
+def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: Model) -> Model:
+    """Return the foundation with an adjustment, and with any labels that only corrections have."""
+    learned = Counter(example.label for example in evidence.corrections)
+    examples = Counter(foundation.facts.examples) + learned
+    require_few_labels(examples)
+    labels = list(dict.fromkeys([*foundation.facts.labels, *sorted(learned.keys() - {CLEAN})]))
+    model = _with_labels(foundation, labels)
+    # The labels that the live model's corrections gave are only evidence while those still stand.
+    if live and (
+        live.facts.foundation != foundation.facts.id
+        or has_lost_corrections(live, evidence.corrections)
+    ):
+        live = None
+    sample, shown = _standing_verdicts(evidence.sample, foundation, live)
+
+    newest = _newest(evidence.corrections)
+    messages, anchors = [Message(e.text, e.fields) for e in newest], evidence.anchors
+    scorer = model.scorer
+    assert isinstance(scorer, Scorer)
+    hashed = [*map(scorer.hashed, messages), *sample, *map(scorer.hashed, anchors.messages)]
+    table = HashedRows.of(hashed)
+    origins = np.repeat(
+        [CORRECTION, TRAFFIC, SOURCE], [len(newest), len(sample), len(anchors.labels)]
+    )
+    truths = np.array([*(example.label for example in newest), *shown, *anchors.labels])
+    logits = model.unadjusted_logits(table.scored(model))
+    logits[origins == SOURCE, : anchors.logits.shape[1]] = anchors.logits
+    cuts = model.facts.thresholds.logits(model.facts.labels)
+
+    readings = scorer.tokeniser.readings(Batch.of(messages))
+    dictionary = count_terms(scorer.tokeniser, readings, len(messages)).dictionary
+    features, columns = table.find(dictionary)
+    dictionary, rows = dictionary.select(features), table.normalised(columns, None)
+    # Where nothing shows what is ordinary, any header or common word would pass for a clue.
+    if len(strangers := _strangers(table, origins, truths == CLEAN)):
+        is_stranger = np.isin(np.arange(len(origins)), strangers).repeat(np.diff(rows.indptr))
+        rows.data[is_stranger & ~_are_rare_words(dictionary, starter)[rows.indices]] = 0
+        rows.eliminate_zeros()
+    importance = np.where(dictionary.kinds >= sheet.FIRST_FIELD, FIELDS_WEIGHT, 1)
+    importance[dictionary.kinds == sheet.SUBWORD] = SUBWORD_WEIGHT
+
+    weights, cautions = np.zeros((len(features), len(labels))), []
+    for column, (label, cut) in enumerate(zip(labels, cuts, strict=True)):
+        has_label, lead = truths == label, logits[:, column] - cut
+        # Another label's anchor may well be above this cut too, and says nothing against it.
+        used = has_label | (truths == CLEAN) | (origins == CORRECTION) | (lead <= 0)
+        lesson = Lesson(rows[used], importance, origins[used], lead[used], has_label[used], cut)
+        caution = Caution(NEVER, NEVER)
+        if label in learned or CLEAN in learned or (lead[origins == CORRECTION] > 0).any():
+            rate = false_positive_rate(label, evidence.rates)
+            weights[:, column], caution = fit_shift(lesson, rate)
+        cautions.append(caution)
+
+    kept = np.flatnonzero(weights.any(axis=1))
+    margins = (weights[kept] / model.facts.calibration.slope).astype(np.float32)
+    adjustment = Adjustment(dictionary.select(kept), margins, _fingerprints(evidence.corrections))
+    adjusted = with_facts(
+        replace(model, adjustment=adjustment),
+        examples=dict(examples),
+        learned=dict(sorted(learned.items())),
+        cautions=tuple(cautions),
+        foundation=foundation.facts.id,
+        lesson=evidence.digest(),
+    )
+    return with_id(adjusted)
+
+
+def _fingerprints(corrections: Sequence[Example]) -> NDArray[np.uint32]:
+    return np.array([zlib.crc32(e.key + e.label.encode()) for e in corrections], np.uint32)
+
+
+def _newest(corrections: Sequence[Example]) -> list[Example]:
+    counts, keys = Counter[str](), set()
+    for example in sorted(corrections, key=lambda example: -example.time):
+        counts[example.label] += 1
+        if counts[example.label] <= MOST_CORRECTIONS:
+            keys.add(example.key)
+    return [example for example in corrections if example.key in keys]
+
+
+def _standing_verdicts(
+    sample: Sequence[traffic.Sampled], foundation: Model, live: Model | None
+) -> tuple[list[Hashed], list[str]]:
+    """The sampled messages whose verdict would still be given, with `unsure` taken for clean.
+
+    So a model that was rolled back or replaced leaves no trace.
+    """
+    table = HashedRows.of(hashed := hashed_sample(sample))
+
+    def classes(verdicts: NDArray[np.str_]) -> NDArray[np.str_]:
+        return np.where(np.isin(verdicts, FIXED_VERDICTS), CLEAN, verdicts)
+
+    shown = classes(np.array([message.verdict for message in sample], str))
+    stands = shown == classes(table.verdicts(foundation))
+    if live:
+        stands |= shown == classes(table.verdicts(live))
+    return [hashed[row] for row in np.flatnonzero(stands)], shown[stands].tolist()
+
+
+def _strangers(table: HashedRows, origins: Ints, is_clean: NDArray[np.bool_]) -> Ints:
+    """The rows of a kind, mail or plain text, of which too few clean messages are known."""
+    is_mail = (table.counts @ (table.kinds >= sheet.FIRST_FIELD) > 0).astype(int)
+    known = np.bincount(is_mail, KNOWLEDGE[origins] * is_clean)
+    return np.flatnonzero(known[is_mail] < ENOUGH_KNOWN)
+
+
+def _are_rare_words(dictionary: Dictionary, starter: Model) -> NDArray[np.bool_]:
+    """Which features are words or pairs of words that the starter seldom or never saw."""
+    most = _RARE_SHARE * sum(starter.facts.examples.values())
+    common = starter.dictionary.select(np.flatnonzero(starter.frequencies > most))
+    are_rare = np.isin(dictionary.kinds, (sheet.WORD, sheet.PHRASE))
+    are_rare &= ~np.isin(dictionary.keys(), common.keys())
+    spellings = dictionary.select(np.flatnonzero(are_rare)).spellings()
+    are_rare[are_rare] = [all(map(str.isalpha, each.split(" "))) for each in spellings]
+    return are_rare
+
+
+def _with_labels(model: Model, labels: Sequence[str]) -> Model:
+    """A label that the model lacks is added as one that no message gets."""
+    facts, cuts = model.facts, model.facts.thresholds
+    logit = _NEW_LABEL_LOGIT + min(0, log_odds(max(cuts.lower, 1e-4)) + 2)
+    never = (logit - facts.calibration.offset) / facts.calibration.slope
+    intercepts = dict(zip(facts.labels, facts.intercepts, strict=True))
+    weights = model.weights @ np.equal.outer(facts.labels, labels).astype(np.float32)
+    return with_facts(
+        replace(model, weights=weights),
+        labels=tuple(labels),
+        intercepts=tuple(intercepts.get(name, never) for name in labels),
+        thresholds=Thresholds({n: cuts.upper.get(n, DEFAULT_UPPER) for n in labels}, cuts.lower),
+    )

@@ -1,0 +1,203 @@
+"""Fits what corrections add to one label's log odds, and measures how far that can be trusted.
+
+Corrections are mistakes, and no sample of the traffic. So the model's log odds stay as a fixed
+offset, there is no intercept, and anchors (sampled traffic, held-out examples) show what is
+ordinary. docs/learning.md explains the steps.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse, special, stats
+
+from flagger.features.dictionary import idf
+from flagger.formats.spans import Ints
+from flagger.model.facts import NEVER, Caution
+from flagger.model.kernel import Doubles
+from flagger.training.factored import log_loss, minimise_loss
+
+Mask = NDArray[np.bool_]
+
+CORRECTION, TRAFFIC, SOURCE = range(3)
+"""Where a row comes from."""
+ENOUGH_KNOWN = 50
+"""With fewer known messages of a class, too little can be said of the others."""
+KNOWLEDGE = np.array([1, 1, 0.1])
+"""What a row of each origin counts for there. A small source may be nothing like the traffic."""
+
+_FOLDS = 3
+_COST = 2000
+_ANCHOR_WEIGHT, _OWN_VERDICT_WEIGHT = 0.4, 0.2
+_LEAST_CONTRAST = 0.5
+_RANKING_COST = 30
+_FEWEST_TO_RANK = 6
+# How unlikely it must be that corrections rank above the uncorrected traffic by chance.
+_SIGNIFICANCE = 2e-4
+_MOST_HIDDEN_PER_CORRECTION = 6
+_HIDDEN_SHARE_TO_LABEL = 0.5
+_TRAFFIC_RATES = 0.003, 0.01
+_SHARES = np.linspace(0, 1, 21)
+# With nothing to hold ordinary messages in place, the whole shift would make most of them unsure.
+_BLIND_SHARE = 0.5
+_MOST_LOST = 0.01
+# In the tail of held-out log odds, a message is e times rarer for each step of this size.
+_TAIL_STEP = 0.9
+
+
+class Lesson(NamedTuple):
+    """The rows that one label's shift is fitted on."""
+
+    rows: sparse.csr_array
+    importance: Doubles
+    """Of each column, by its kind."""
+    origins: Ints
+    leads: Doubles
+    """How far the log odds are above the label's cut, without any correction."""
+    has_label: Mask
+    """According to the user, or for traffic, the verdict that nobody corrected."""
+    cut: float
+    """In log odds."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Tell whether the log odds were fitted to this user's own examples of the label."""
+        return bool((self.has_label & (self.origins == SOURCE)).any())
+
+
+def fit_shift(lesson: Lesson, rate: float) -> tuple[Doubles, Caution]:
+    """Return each column's weight and the caution. `rate` is the label's false-positive rate."""
+    _, _, origins, leads, has_label, _ = lesson
+    is_correction = origins == CORRECTION
+    fold_of = np.arange(len(leads)) % _FOLDS
+    hidden = _hidden_misses(lesson, fold_of)
+    # Corrections that are no mistakes, as from a whole folder, can be held out if there are many.
+    is_held_out, agrees = ~is_correction, is_correction & ((leads > 0) == has_label)
+    for side in agrees & has_label, agrees & ~has_label:
+        is_held_out |= side & (side.sum() >= ENOUGH_KNOWN)
+    can_shrink = lesson.is_calibrated and is_correction.sum() >= ENOUGH_KNOWN
+    is_folded = is_held_out | can_shrink
+    folds = [is_folded & (fold_of == fold) for fold in range(_FOLDS if is_folded.any() else 1)]
+    weights, shifts = np.zeros(lesson.rows.shape[1]), np.zeros(len(leads))
+    for fold in folds:
+        fitted = _fit(lesson, ~fold & ~hidden)
+        shifts[fold] = (lesson.rows @ fitted)[fold]
+        weights += fitted / len(folds)
+    share = _useful_share(lesson, shifts, ~hidden) if can_shrink else 1
+    if KNOWLEDGE[origins[~has_label]].sum() < ENOUGH_KNOWN:
+        share *= _BLIND_SHARE
+    weights, after = share * weights, leads + share * shifts
+
+    is_ordinary = is_held_out & ~has_label & (leads <= 0)
+    needed = []
+    for group, allowed, misses in (
+        (origins != SOURCE, float(np.clip(rate, *_TRAFFIC_RATES)), int(hidden.sum())),
+        (origins == SOURCE, rate, 0),
+    ):
+        known = group & is_ordinary
+        if KNOWLEDGE[origins[known]].sum() >= ENOUGH_KNOWN:
+            expected = allowed * max(known.sum() - misses, 1)
+            needed.append(_margin_over(after[known], expected, _HIDDEN_SHARE_TO_LABEL * misses))
+    to_label = max(needed, default=NEVER) if (is_correction & has_label).any() else NEVER
+
+    to_unlabel, caught = NEVER, is_held_out & has_label
+    was_overruled = (is_correction & ~has_label & (leads > 0)).any()
+    if was_overruled and KNOWLEDGE[origins[caught]].sum() >= ENOUGH_KNOWN:
+        gained = (after[caught & (leads <= 0)] > to_label).sum()
+        expected = _MOST_LOST * caught.sum() + gained / 2
+        to_unlabel = _margin_over(-after[caught & (leads > 0)], expected, 0)
+    return weights, Caution(round(to_label, 4), round(to_unlabel, 4))
+
+
+def _useful_share(lesson: Lesson, shifts: Doubles, used: Mask) -> float:
+    """How much of the held-out shifts helps. Where labels are noisy, most of them is noise."""
+    # Uncorrected verdicts are left out, since they would only ever agree with the model.
+    used = used & (lesson.origins != TRAFFIC)
+    logits, targets = lesson.leads[used] + lesson.cut, lesson.has_label[used].astype(float)
+    losses = [log_loss(logits + share * shifts[used], targets).sum() for share in _SHARES]
+    return float(_SHARES[np.argmin(losses)])
+
+
+def _margin_over(values: Doubles, expected: float, ignored: float) -> float:
+    """The level that new values like these would pass `expected` times, besides the `ignored`."""
+    if (rank := int(expected + ignored)) >= len(values):
+        return 0.0
+    level = np.sort(values)[-1 - rank] + _TAIL_STEP * max(0, -math.log(expected))
+    return max(0.0, float(level))
+
+
+def _hidden_misses(lesson: Lesson, fold_of: Ints) -> Mask:
+    """The uncorrected traffic that is probably missed too, since few users correct every miss.
+
+    Corrected misses are a random share of all misses. So about as many uncorrected ones rank
+    below the median held-out correction as above it, where there is little else.
+    """
+    _, _, origins, leads, has_label, _ = lesson
+    corrected = np.flatnonzero((origins == CORRECTION) & has_label & (leads <= 0))
+    pool = np.flatnonzero((origins == TRAFFIC) & ~has_label)
+    hidden = np.zeros(len(leads), np.bool_)
+    if min(len(corrected), len(pool)) < _FEWEST_TO_RANK:
+        return hidden
+    ranks = np.zeros(len(leads))
+    for fold in range(_FOLDS):
+        ranks[fold_of == fold] = _ranks(lesson, fold_of != fold)[fold_of == fold]
+    # Wrong corrections look like any other message, and must not make half the traffic suspect.
+    if stats.mannwhitneyu(ranks[corrected], ranks[pool], alternative="greater")[1] < _SIGNIFICANCE:
+        above = (ranks[pool] >= np.median(ranks[corrected])).sum()
+        most = min(_MOST_HIDDEN_PER_CORRECTION, len(corrected) / _FEWEST_TO_RANK) * len(corrected)
+        count = np.clip(2 * (above - math.sqrt(above + 1)), 0, min(most, len(pool) / 2))
+        hidden[pool[np.argsort(-ranks[pool])[: int(count)]]] = True
+    return hidden
+
+
+def _ranks(lesson: Lesson, used: Mask) -> Doubles:
+    """How much each row resembles those with the label. This ranks better with no offsets."""
+    has_label = lesson.has_label[used]
+    balance = max(has_label.sum(), 1) / max((~has_label).sum(), 1)
+    costs = _RANKING_COST * np.where(has_label, 1, balance)
+    weights, intercept = _solve(
+        lesson.rows[used], _scales(lesson, used)[0], costs, has_label.astype(float), 0, 1
+    )
+    ranks: Doubles = lesson.rows @ weights + intercept
+    return ranks
+
+
+def _fit(lesson: Lesson, used: Mask) -> Doubles:
+    _, _, origins, leads, has_label, _ = lesson
+    scales, contrast = _scales(lesson, used)
+    is_own_verdict = (origins == TRAFFIC) & has_label & (leads <= 0)
+    kinds = [origins == CORRECTION, is_own_verdict]
+    costs = _COST * np.select(kinds, [1, _OWN_VERDICT_WEIGHT], _ANCHOR_WEIGHT)
+    # The starter's log odds mean little here, so its mistakes are taught to pass the cut.
+    offsets = leads + lesson.cut * lesson.is_calibrated
+    # The sources have been learned already, and only have to stay where they are.
+    targets = np.where(origins == SOURCE, special.expit(offsets), has_label)
+    problem = costs[used], targets[used], offsets[used]
+    return _solve(lesson.rows[used], scales * contrast, *problem, 0)[0]
+
+
+def _scales(lesson: Lesson, used: Mask) -> tuple[Doubles, Doubles]:
+    """Each column's scale by kind and rarity, and how differently the two sides use it."""
+    rows, importance, origins, _, has_label, _ = lesson
+    groups = used[:, None] & np.c_[has_label, ~has_label, origins == CORRECTION]
+    present = sparse.csr_array((np.ones_like(rows.data), rows.indices, rows.indptr), rows.shape)
+    with_label, without, taught = (present.T @ groups.astype(np.float32)).T
+    size = int(used.sum())
+    rarity = idf(with_label + without, size) / idf(np.zeros(1, int), size)
+    share = np.clip(groups[:, 0].sum() / max(size, 1), 0.02, 0.98)
+    contrast = np.abs(np.log1p(with_label / share) - np.log1p(without / (1 - share)))
+    return importance * rarity * (taught > 0), (contrast + _LEAST_CONTRAST) / (1 + _LEAST_CONTRAST)
+
+
+def _solve(
+    rows: sparse.csr_array,
+    scales: Doubles,
+    costs: Doubles,
+    targets: Doubles,
+    offsets: Doubles | float,
+    intercept_scaling: float,
+) -> tuple[Doubles, float]:
+    parts = sparse.diags_array(scales.astype(np.float32), format="csr")
+    weights, intercept = minimise_loss(rows, parts, costs, targets, offsets, intercept_scaling)
+    return weights * scales, intercept
