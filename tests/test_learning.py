@@ -145,11 +145,12 @@ def test_each_night_is_no_worse_and_the_last_is_much_better(share):
 def test_without_traffic_a_resemblance_is_unsure_and_the_explanation_says_why():
     similar = [("spam", b"new quarterly zorblat minutes and wibble agenda")]
     assert verdicts(similar) == ["clean"]
-    flagger("learn", "spam", "--text", "quarterly zorblat minutes and wibble agenda")
+    for text in "quarterly zorblat minutes and wibble agenda", "free zorblat for your garden today":
+        flagger("learn", "spam", "--text", text)
     assert b"is unsure, and not spam" in flagger("retrain").stdout
     assert verdicts(similar) == ["unsure"]
     model = load_model(LIVE)
-    explanation = explain(model, read_message(b"quarterly zorblat minutes and wibble agenda"))
+    explanation = explain(model, read_message(b"free zorblat for your garden today"))
     assert "caution" in {clue.field for clue in explanation.clues}
     logit = model.facts.calibration.logits(explanation.margin)
     (score,) = api.load(LIVE).score([explanation.text])
@@ -248,11 +249,10 @@ def test_corrections_count_with_a_named_source_unless_left_out(recipe):
 
 
 def test_the_gate_compares_verdicts_at_the_cuts():
-    flagger("retrain", save("first.jsonl", stream(1500, "first", overlap=0.15)))
+    flagger("retrain", save("first.jsonl", stream(1500, "first", overlap=0.03)))
     live = LIVE.read_bytes()
     # It ranks as well as ever, but too many wrong labels push its cut up.
-    Path("config.yaml").write_text("thresholds: {max_false_positive_rate: {spam: 0.0005}}")
-    examples = stream(4000, "second", overlap=0.15)
+    examples = stream(4000, "second", overlap=0.03)
     wrong = [("clean", raw) for _, raw in of("spam", stream(150, "third"))]
     done = flagger("retrain", save("second.jsonl", examples + wrong), code=1)
     ours, theirs = map(float, re.findall(r"ranking error ([\d.]+)", done.stderr.decode()))

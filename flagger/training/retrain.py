@@ -128,7 +128,9 @@ class _Retrain:
         corpus = read_corpus(sources, audience.read_one)
         corpus.correct(self._corrections, are_added)
         audience.read_all(corpus)
-        if self._yardstick and corpus.messages and recipe.classifier.kind != "novelty":
+        if recipe.classifier.kind == "novelty" and live and live.facts.rests_on_starter:
+            self._yardstick = None  # it knows nothing of logs
+        if self._yardstick and corpus.messages:
             _refuse(list(guard.objections_to_data(self._yardstick, corpus)))
         keeps_spam = live is not None and live.facts.least_coverage > 0
         trained = build(corpus, recipe, self._rates, sources, audience.fitting, True, keeps_spam)

@@ -56,7 +56,7 @@ class Learned(msgspec.Struct):
 
 def message_routes(desk: Desk) -> list[Route]:
     async def check(request: web.BaseRequest, body: bytes) -> web.Response:
-        """Judge a text, a list of texts or a raw mail. Nothing is queued or stored."""
+        """Judge a text, a list of texts or a raw mail. Nothing is queued, and no text is stored."""
         sent = _Sent(request, body, desk.daemon.config.settings)
         answer = await desk.ask("http", sent.messages, len(body), _user(request))
         records = b",".join([outcome.record for outcome in answer.outcomes])
