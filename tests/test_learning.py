@@ -138,8 +138,10 @@ def test_each_night_is_no_worse_and_the_last_is_much_better(share):
 
     Path("state/traffic.db").unlink()
     teach([("spam", message("spam", chance, as_mail=True))])
-    assert b"sample has become too small" in flagger("retrain", code=1).stderr
+    assert b"too few ordinary messages" in flagger("retrain").stdout
     assert figures(TEST_MAIL) == last
+    Path("config.yaml").write_text("traffic_sample: 0")
+    assert b"is live" in flagger("retrain").stdout
 
 
 def test_without_traffic_a_resemblance_is_unsure_and_the_explanation_says_why():
@@ -165,6 +167,61 @@ def test_a_new_label_is_learned_and_spam_is_kept():
     flagger("retrain")
     assert np.mean(verdicts(insults[40:]) == "flagged") > 0.7
     assert_no_worse(figures(TEST), before)
+
+
+def korean(words, count):
+    chance = random.Random(count)
+    return [" ".join([*chance.sample(words.split(), 4), "입니다"]).encode() for _ in range(count)]
+
+
+def test_spam_in_a_language_that_the_sample_lacks_does_not_condemn_the_language():
+    route(stream(300, "days"))
+    teach(("spam", raw) for raw in korean("대출 당일 승인 무료 상담 카지노 가입 오늘 지금", 30))
+    flagger("retrain")
+    chat = [("clean", raw) for raw in korean("점심 같이 오늘 지금 회의 내일 감사 상담", 100)]
+    assert "spam" not in verdicts(chat)
+
+
+def notices(count):
+    """Honest messages of one template, in the words of spam."""
+    chance = random.Random(count)
+    words = message("spam", random.Random(1)).decode()
+    text = f"Zorblat club {{}}: {words}, {{}} at {{}}"
+    towns = "north", "south", "harbour", "station", "market"
+    numbers = ((chance.randrange(9999), chance.randrange(999)) for _ in range(count))
+    return [("clean", text.format(*pair, chance.choice(towns)).encode()) for pair in numbers]
+
+
+def test_rescuing_some_of_many_false_alarms_is_enough(sites):
+    shutil.copytree(sites["trained", True], "state")
+    before = figures(TEST)
+    assert np.mean(verdicts(notices(100)) == "spam") > 0.8
+    route(notices(120))
+    teach(notices(120)[:36])
+    flagger("retrain")
+    assert np.mean(verdicts(notices(100)) == "spam") < 0.1
+    assert_no_worse(figures(TEST), before)
+
+
+def test_a_source_that_grows_to_mend_false_alarms_passes_the_gate():
+    examples = stream(600, "source")
+    flagger("retrain", save("source.jsonl", examples))
+    assert np.mean(verdicts(notices(100)) == "spam") > 0.8
+    route(notices(120) + stream(100, "days"))
+    chance = random.Random(0)
+    varied = [(label, raw + b" " + message(label, chance)) for label, raw in notices(60)]
+    save("source.jsonl", examples + varied + stream(100, "more"))
+    assert b"is live" in flagger("retrain").stdout
+    assert "spam" not in verdicts(notices(100))
+
+
+def test_forgotten_words_leave_the_previous_model_too():
+    flagger("learn", "spam", "--text", "zorblat quux")
+    flagger("retrain")
+    flagger("forget", "--text", "zorblat quux")
+    for _ in range(2):
+        flagger("retrain")
+    assert not [path for path in Path("state").iterdir() if b"zorblat" in path.read_bytes()]
 
 
 def test_whole_folders_taught_with_learn_need_no_traffic():

@@ -59,4 +59,4 @@ def test_another_python_learns_without_a_warning():
     ):
         done = flagger(*arguments, stdin=b"hello\n", command=[OTHER_PYTHON, "-m", "flagger"])
         assert done.stderr == b""
-    assert b"corrections: 1" in done.stdout
+    assert b"corrections: 1)" in done.stdout

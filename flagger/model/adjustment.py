@@ -7,11 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flagger.features.dictionary import Dictionary
-from flagger.model.facts import Caution
+from flagger.formats.spans import Ints
+from flagger.model.facts import NEVER, Caution
 from flagger.model.kernel import Doubles
 
 # A suspicion that is held back rests this far below the cut in log odds, where it is `unsure`.
 _SUSPICION_BELOW_CUT = 1.0
+_FOREIGN_COVERAGE = 0.6
+
+KINDS = "text", "foreign text", "mail", "foreign mail"
+"""What is ordinary for one of these says little about another."""
 
 
 class Adjustment(NamedTuple):
@@ -24,11 +29,24 @@ class Adjustment(NamedTuple):
     """A checksum of each correction with its label, which tells a later retrain what is gone."""
 
 
+def kinds_of(is_mail: NDArray[np.bool_], coverage: Doubles) -> Ints:
+    """Return each message's index into KINDS. A foreign one has few words that the model knows."""
+    return 2 * is_mail.astype(np.int64) + (coverage < _FOREIGN_COVERAGE)
+
+
 def adjusted(
-    logits: Doubles, shifts: Doubles, cuts: Sequence[float], cautions: Sequence[Caution]
+    logits: Doubles,
+    shifts: Doubles,
+    is_strange: NDArray[np.bool_],
+    cuts: Sequence[float],
+    cautions: Sequence[Caution],
 ) -> Doubles:
-    """Add the adjustment's shifts to the log odds, less what would cross a cut too narrowly."""
+    """Add the adjustment's shifts to the log odds, less what would cross a cut too narrowly.
+
+    They give no label to a message that `is_strange`.
+    """
     to_label, to_unlabel = np.array([(c.to_label, c.to_unlabel) for c in cautions]).T
+    to_label = np.where(is_strange[:, None], NEVER, to_label)
     upper = np.array(cuts)
     room = np.maximum(upper - _SUSPICION_BELOW_CUT - logits, 0)
     had_label = logits > upper

@@ -100,9 +100,11 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     """The starter's labels that the sources had no examples of. Each counts only above its cut."""
     cautions: tuple[Caution, ...] = ()
     """One for each label, if the model has an adjustment."""
+    strange_kinds: tuple[str, ...] = ()
+    """The kinds of message of which the adjustment knew too few clean ones."""
     foundation: str = ""
     """The id that the model has without its adjustment."""
-    lesson: str = ""
+    evidence: str = ""
     """A digest of all that the adjustment was fitted on."""
 
     @property

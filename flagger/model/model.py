@@ -13,9 +13,9 @@ from flagger.features.tokeniser import Tokeniser
 from flagger.formats.batch import Batch
 from flagger.formats.spans import Ints
 from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE
-from flagger.model.adjustment import Adjustment, adjusted
+from flagger.model.adjustment import KINDS, Adjustment, adjusted, kinds_of
 from flagger.model.facts import Facts, Thresholds
-from flagger.model.kernel import Doubles, Part, Scored, Scorer
+from flagger.model.kernel import Doubles, Part, Scorer
 from flagger.model.novelty import Novelty
 from flagger.model.remembered import NOTHING, Remembered
 
@@ -24,6 +24,15 @@ if TYPE_CHECKING:
 
 _STEEPEST_LOGIT = 25.0
 _SILENT_LOGIT = -1e6
+
+
+class Margins(NamedTuple):
+    """All that the verdicts on some readings follow from."""
+
+    margins: Doubles
+    """Rows × labels for each part in turn. The first part's include the intercepts."""
+    coverage: Doubles
+    is_mail: NDArray[np.bool_]
 
 
 class Judgement(NamedTuple):
@@ -107,17 +116,17 @@ class Model:
     def novelty(self) -> Novelty | None:
         return Novelty(self.remembered) if self.facts.classifier.kind == "novelty" else None
 
-    def margins(self, readings: Batch) -> Scored:
-        """Score the tokeniser's readings. The first columns include the intercepts."""
+    def margins(self, readings: Batch) -> Margins:
+        """Score the tokeniser's readings."""
         margins, coverage = self.scorer.score(readings)
         if self.separate_base:
             margins += self.separate_base.scorer.score(readings).margins
         margins[:, : len(self.bias)] += self.bias
         if self.novelty:
             margins = self.novelty.adjust(readings.texts, margins)
-        return Scored(margins, coverage)
+        return Margins(margins, coverage, readings.fields.ends > readings.fields.starts)
 
-    def unadjusted_logits(self, scored: Scored) -> Doubles:
+    def unadjusted_logits(self, scored: Margins) -> Doubles:
         """Return each label's log odds, as they would be had nobody corrected anything."""
         facts, size = self.facts, len(self.facts.labels)
         margins = scored.margins[:, :size]
@@ -131,14 +140,17 @@ class Model:
         return logits
 
     def logits(
-        self, scored: Scored, thresholds: Thresholds, unadjusted: Doubles | None = None
+        self, scored: Margins, thresholds: Thresholds, unadjusted: Doubles | None = None
     ) -> Doubles:
         """Return the log odds that decide the verdicts. `unadjusted` may be held-out ones."""
         facts = self.facts
         logits = self.unadjusted_logits(scored) if unadjusted is None else unadjusted
         if self.adjustment:
             shifts = facts.calibration.slope * scored.margins[:, -len(facts.labels) :]
-            logits = adjusted(logits, shifts, thresholds.logits(facts.labels), facts.cautions)
+            kinds = kinds_of(scored.is_mail, scored.coverage)
+            is_strange = np.isin(KINDS, facts.strange_kinds)[kinds]
+            cuts = thresholds.logits(facts.labels)
+            logits = adjusted(logits, shifts, is_strange, cuts, facts.cautions)
         if facts.inherited:
             logits = silenced(logits, facts.labels, facts.inherited, thresholds)
         return logits

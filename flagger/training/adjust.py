@@ -21,7 +21,7 @@ from flagger.feedback.store import Example
 from flagger.formats.batch import Batch
 from flagger.formats.spans import Ints
 from flagger.message import CLEAN, FIXED_VERDICTS, Message
-from flagger.model.adjustment import Adjustment
+from flagger.model.adjustment import KINDS, Adjustment, kinds_of
 from flagger.model.facts import NEVER, Caution, Thresholds, log_odds
 from flagger.model.file import with_facts, with_id
 from flagger.model.kernel import Doubles, Scorer
@@ -44,6 +44,7 @@ MOST_CORRECTIONS = 5000
 
 _NEW_LABEL_LOGIT = -4.0
 _RARE_SHARE = 0.002
+_ENOUGH_TO_CALL_RARE = 500
 
 
 class Anchors(NamedTuple):
@@ -75,10 +76,11 @@ def hashed_sample(sample: Sequence[traffic.Sampled]) -> list[Hashed]:
     return [Hashed(np.frombuffer(m.features, HASHED), m.coverage) for m in sample]
 
 
-def has_lost_corrections(live: Model, corrections: Sequence[Example]) -> bool:
-    """Tell whether the live model learned from a correction that is now gone or changed."""
-    taught = live.adjustment.fingerprints if live.adjustment else np.zeros(0, np.uint32)
-    return not np.isin(taught, _fingerprints(corrections)).all()
+def has_lost_corrections(model: Model, corrections: Sequence[Example]) -> bool:
+    """Tell whether a model learned from a correction that is now gone or changed."""
+    if not model.adjustment:
+        return sum(model.facts.learned.values()) > len(corrections)
+    return not np.isin(model.adjustment.fingerprints, _fingerprints(corrections)).all()
 
 
 def without_adjustment(model: Model) -> Model:
@@ -88,7 +90,7 @@ def without_adjustment(model: Model) -> Model:
     facts = model.facts
     examples = dict(Counter(facts.examples) - Counter(facts.learned))
     kept = _with_labels(model, [n for n in facts.labels if n in (*examples, *facts.inherited)])
-    bare = {"learned": {}, "cautions": (), "foundation": "", "lesson": ""}
+    bare = {"learned": {}, "cautions": (), "strange_kinds": (), "foundation": "", "evidence": ""}
     return with_id(with_facts(replace(kept, adjustment=None), examples=examples, **bare))
 
 
@@ -117,7 +119,7 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
         [CORRECTION, TRAFFIC, SOURCE], [len(newest), len(sample), len(anchors.labels)]
     )
     truths = np.array([*(example.label for example in newest), *shown, *anchors.labels])
-    logits = model.unadjusted_logits(table.scored(model))
+    logits = model.unadjusted_logits(scored := table.scored(model))
     logits[origins == SOURCE, : anchors.logits.shape[1]] = anchors.logits
     cuts = model.facts.thresholds.logits(model.facts.labels)
 
@@ -125,10 +127,11 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
     dictionary = count_terms(scorer.tokeniser, readings, len(messages)).dictionary
     features, columns = table.find(dictionary)
     dictionary, rows = dictionary.select(features), table.normalised(columns, None)
+    kinds = kinds_of(scored.is_mail, scored.coverage)
+    is_strange = _strange_kinds(kinds, KNOWLEDGE[origins] * (truths == CLEAN))
     # Where nothing shows what is ordinary, any header or common word would pass for a clue.
-    if len(strangers := _strangers(table, origins, truths == CLEAN)):
-        is_stranger = np.isin(np.arange(len(origins)), strangers).repeat(np.diff(rows.indptr))
-        rows.data[is_stranger & ~_are_rare_words(dictionary, starter)[rows.indices]] = 0
+    if (in_strange_row := is_strange[kinds].repeat(np.diff(rows.indptr))).any():
+        rows.data[in_strange_row & ~_are_rare_words(dictionary, starter)[rows.indices]] = 0
         rows.eliminate_zeros()
     importance = np.where(dictionary.kinds >= sheet.FIRST_FIELD, FIELDS_WEIGHT, 1)
     importance[dictionary.kinds == sheet.SUBWORD] = SUBWORD_WEIGHT
@@ -154,7 +157,8 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
         learned=dict(sorted(learned.items())),
         cautions=tuple(cautions),
         foundation=foundation.facts.id,
-        lesson=evidence.digest(),
+        strange_kinds=tuple(np.array(KINDS)[is_strange].tolist()),
+        evidence=evidence.digest(),
     )
     return with_id(adjusted)
 
@@ -191,11 +195,13 @@ def _standing_verdicts(
     return [hashed[row] for row in np.flatnonzero(stands)], shown[stands].tolist()
 
 
-def _strangers(table: HashedRows, origins: Ints, is_clean: NDArray[np.bool_]) -> Ints:
-    """The rows of a kind, mail or plain text, of which too few clean messages are known."""
-    is_mail = (table.counts @ (table.kinds >= sheet.FIRST_FIELD) > 0).astype(int)
-    known = np.bincount(is_mail, KNOWLEDGE[origins] * is_clean)
-    return np.flatnonzero(known[is_mail] < ENOUGH_KNOWN)
+def _strange_kinds(kinds: Ints, knowledge: Doubles) -> NDArray[np.bool_]:
+    """For each of KINDS, whether too few clean messages are known, and it may yet be common."""
+    known = np.bincount(kinds, knowledge, len(KINDS))
+    in_either_language = known.reshape(2, 2).sum(axis=1).repeat(2)
+    is_strange: NDArray[np.bool_] = known < ENOUGH_KNOWN
+    is_strange &= in_either_language < _ENOUGH_TO_CALL_RARE
+    return is_strange
 
 
 def _are_rare_words(dictionary: Dictionary, starter: Model) -> NDArray[np.bool_]:

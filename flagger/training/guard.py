@@ -31,14 +31,19 @@ _FALSE_ALARM_COSTS = 5, 25
 # The new model's figures come from four fifths of its data, so it gets some slack.
 _SLACK = 0.03
 _FEWEST_SAMPLED = 20
+_SHARE_KEPT = 0.9
 _MOST_NEWLY_LABELLED, _MOST_UNLABELLED = 0.5, 0.25
 
 
 class Comparison(NamedTuple):
-    """How the new model differs from the live one, as a clause, and whether that is too much."""
+    """How the new model differs from the live one."""
 
     figures: str
+    """A clause, for people to read."""
     is_worse: bool
+    has_fewer_false_alarms: bool = False
+    is_better: bool = False
+    """Like `is_worse`, this is only said where both classes could be compared."""
 
 
 def objections_to_data(live: Model, corpus: Corpus) -> Iterator[str]:
@@ -80,20 +85,28 @@ def compare_held_out(
     fresh = np.flatnonzero(~np.isin(trained.groups, trained.groups[seen])[trained.held_out_rows])
     fresh = fresh[:: len(fresh) // _MOST_COMPARED + 1]
     labelled = trained.held_out.labelled[fresh]
-    if min(labelled.sum(), (~labelled).sum()) < _FEWEST_TO_COMPARE:
+    if (~labelled).sum() < _FEWEST_TO_COMPARE:
         return None
     examples = corpus.select(trained.held_out_rows[fresh].tolist())
     ours, theirs = _held_out(new, examples, trained.logits[fresh]), outcome_of(live, examples)
+    has_both = labelled.sum() >= _FEWEST_TO_COMPARE
 
     def summary(outcome: Outcome) -> str:
         caught, false = outcome.got_label[labelled].sum(), outcome.got_label[~labelled].sum()
-        return f"{caught:,} and {false:,} (ranking error {outcome.ranking_error:.3g})"
+        ranking = f" (ranking error {outcome.ranking_error:.3g})" if has_both else ""
+        return f"{caught:,} and {false:,}{ranking}"
 
     figures = (
         f"of {labelled.sum():,} labelled and {(~labelled).sum():,} clean examples that neither was "
         f"fitted on, the new model labels {summary(ours)}, and the live one {summary(theirs)}"
     )
-    return Comparison(figures, _is_clearly_worse(ours, theirs))
+    saved = theirs.got_label[~labelled].sum() - ours.got_label[~labelled].sum()
+    return Comparison(
+        figures,
+        has_both and _is_clearly_worse(ours, theirs),
+        saved >= _FEWEST_TO_COMPARE,
+        has_both and _is_clearly_worse(theirs, ours),
+    )
 
 
 def _held_out(model: Model, examples: Corpus, logits: Doubles) -> Outcome:
@@ -128,7 +141,7 @@ def _is_clearly_worse(ours: Outcome, theirs: Outcome) -> bool:
 
 
 def compare_on_traffic(
-    live: Model, new: Model, sample: Sequence[Sampled], may_unlabel: bool
+    live: Model, new: Model, sample: Sequence[Sampled], on_examples: Comparison | None
 ) -> Comparison | None:
     """Count the verdicts that would change among sampled messages that nobody corrected."""
     if len(sample) < _FEWEST_SAMPLED or not (live.facts.is_adjustable and new.facts.is_adjustable):
@@ -137,27 +150,38 @@ def compare_on_traffic(
     before, after = table.verdicts(live), table.verdicts(new)
     had_label, has_label = (~np.isin(verdicts, FIXED_VERDICTS) for verdicts in (before, after))
     lost, was_clean = (had_label & ~has_label).sum(), before == CLEAN
-    # A new label is meant to change verdicts. An adjustment has its own limit, the caution.
+    # A new label is meant to change verdicts.
     flooded = (was_clean & np.isin(after, live.facts.labels)).sum()
+    floods = flooded > max(_MOST_NEWLY_LABELLED * was_clean.sum(), _FEWEST_SAMPLED)
+    dries_up = lost > max(_MOST_UNLABELLED * had_label.sum(), _FEWEST_TO_COMPARE)
+    # The starter's labels may well be false alarms. So may a model's, if new examples say so.
+    dries_up &= not live.facts.rests_on_starter
+    if on_examples and _only_adds_examples(live, new):
+        floods &= not on_examples.is_better
+        dries_up &= not on_examples.has_fewer_false_alarms
+    # An adjustment has a limit of its own, which is its caution.
     is_refitted = (new.facts.foundation or new.facts.id) != (live.facts.foundation or live.facts.id)
-    floods = is_refitted and flooded > max(_MOST_NEWLY_LABELLED * was_clean.sum(), _FEWEST_SAMPLED)
-    dries_up = not may_unlabel and lost > max(
-        _MOST_UNLABELLED * had_label.sum(), _FEWEST_TO_COMPARE
-    )
     figures = (
         f"of {len(sample):,} recent messages, the new model labels "
         f"{(has_label & ~had_label).sum():,} that the live one does not, and no longer labels "
         f"{lost:,} of {had_label.sum():,}"
     )
-    return Comparison(figures, bool(floods or dries_up))
+    return Comparison(figures, is_refitted and bool(floods or dries_up))
 
 
-def objections_to_caution(live: Model, new: Model) -> Iterator[str]:
-    """Yield an objection if what corrections taught would stop giving a label."""
+def _only_adds_examples(live: Model, new: Model) -> bool:
+    kept = np.isin(live.fingerprints, new.fingerprints).sum()
+    return bool(kept > _SHARE_KEPT * len(live.fingerprints))
+
+
+def labels_held_back(live: Model, new: Model) -> list[str]:
+    """Return the labels that corrections give in the live model, and could not in the new one."""
     before = dict(zip(live.facts.labels, live.facts.cautions, strict=False))
-    for label, caution in zip(new.facts.labels, new.facts.cautions, strict=False):
-        if label in before and before[label].to_label < NEVER == caution.to_label:
-            yield (
-                f"the traffic sample has become too small for corrections to give {label}; "
-                "retrain when more messages have passed"
-            )
+    return [
+        label
+        for label, caution in zip(new.facts.labels, new.facts.cautions, strict=False)
+        if caution.to_label == NEVER
+        and live.facts.is_adjustable
+        and label in live.facts.learned
+        and (label not in before or before[label].to_label < NEVER)
+    ]

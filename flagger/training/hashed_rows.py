@@ -11,9 +11,8 @@ from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import HASHED, Hashed, short_hashes
 from flagger.features.sheet import FIRST_FIELD
 from flagger.formats.spans import Ints
-from flagger.model.facts import Thresholds
-from flagger.model.kernel import Doubles, Scored
-from flagger.model.model import Model, decide, scores_of
+from flagger.model.kernel import Doubles
+from flagger.model.model import Margins, Model, decide, scores_of
 
 
 class HashedRows(NamedTuple):
@@ -58,7 +57,7 @@ class HashedRows(NamedTuple):
         rows.data /= np.sqrt(totals[owners, is_field[columns][rows.indices].astype(int)])
         return rows
 
-    def scored(self, model: Model) -> Scored:
+    def scored(self, model: Model) -> Margins:
         """Return what `model.margins` would for the messages. The model must be adjustable."""
         margins = []
         for dictionary, lengths, weights in model.parts:
@@ -66,11 +65,12 @@ class HashedRows(NamedTuple):
             known = None if lengths is None else lengths[features]
             margins.append(self.normalised(columns, known) @ weights[features].astype(float))
         margins[0] += model.bias
-        return Scored(np.hstack(margins), self.coverage)
+        is_mail = self.counts @ (self.kinds >= FIRST_FIELD) > 0
+        return Margins(np.hstack(margins), self.coverage, is_mail)
 
-    def verdicts(self, model: Model, thresholds: Thresholds | None = None) -> NDArray[np.str_]:
+    def verdicts(self, model: Model) -> NDArray[np.str_]:
         """Return the name of each message's verdict."""
-        cuts = thresholds or model.facts.thresholds
+        cuts = model.facts.thresholds
         scores, likeliest = scores_of(model.logits(self.scored(model), cuts))
         names: NDArray[np.str_] = np.array(model.verdicts)
         return names[decide(scores, likeliest, model.facts.labels, cuts)]

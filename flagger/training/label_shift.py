@@ -29,7 +29,7 @@ KNOWLEDGE = np.array([1, 1, 0.1])
 
 _FOLDS = 3
 _COST = 2000
-_ANCHOR_WEIGHT, _OWN_VERDICT_WEIGHT = 0.4, 0.2
+_ANCHOR_WEIGHT, _OWN_VERDICT_WEIGHT = 0.4, 0.05
 _LEAST_CONTRAST = 0.5
 _RANKING_COST = 30
 _FEWEST_TO_RANK = 6
@@ -37,13 +37,14 @@ _FEWEST_TO_RANK = 6
 _SIGNIFICANCE = 2e-4
 _MOST_HIDDEN_PER_CORRECTION = 6
 _HIDDEN_SHARE_TO_LABEL = 0.5
+_MOST_SLIPS, _LEAST_ALIKE = 15, 0.05
 _TRAFFIC_RATES = 0.003, 0.01
 _SHARES = np.linspace(0, 1, 21)
 # With nothing to hold ordinary messages in place, the whole shift would make most of them unsure.
 _BLIND_SHARE = 0.5
 _MOST_LOST = 0.01
 # In the tail of held-out log odds, a message is e times rarer for each step of this size.
-_TAIL_STEP = 0.9
+_TAIL_STEP = 1.2
 
 
 class Lesson(NamedTuple):
@@ -71,7 +72,8 @@ def fit_shift(lesson: Lesson, rate: float) -> tuple[Doubles, Caution]:
     _, _, origins, leads, has_label, _ = lesson
     is_correction = origins == CORRECTION
     fold_of = np.arange(len(leads)) % _FOLDS
-    hidden = _hidden_misses(lesson, fold_of)
+    misses = _hidden_misses(lesson, fold_of)
+    hidden = misses | _hidden_false_alarms(lesson, fold_of)
     # Corrections that are no mistakes, as from a whole folder, can be held out if there are many.
     is_held_out, agrees = ~is_correction, is_correction & ((leads > 0) == has_label)
     for side in agrees & has_label, agrees & ~has_label:
@@ -87,27 +89,42 @@ def fit_shift(lesson: Lesson, rate: float) -> tuple[Doubles, Caution]:
     share = _useful_share(lesson, shifts, ~hidden) if can_shrink else 1
     if KNOWLEDGE[origins[~has_label]].sum() < ENOUGH_KNOWN:
         share *= _BLIND_SHARE
-    weights, after = share * weights, leads + share * shifts
+    after = leads + share * shifts
+    to_label = _caution_to_label(lesson, after, is_held_out, int(misses.sum()), rate)
+    to_unlabel = _caution_to_unlabel(lesson, after, is_held_out, hidden, to_label)
+    return share * weights, Caution(round(to_label, 4), round(to_unlabel, 4))
 
-    is_ordinary = is_held_out & ~has_label & (leads <= 0)
+
+def _caution_to_label(
+    lesson: Lesson, after: Doubles, is_held_out: Mask, misses: int, rate: float
+) -> float:
+    """`after` holds the held-out rows' leads with the shift added."""
+    _, _, origins, leads, has_label, _ = lesson
+    if not (has_label & (origins == CORRECTION)).any():
+        return NEVER
     needed = []
-    for group, allowed, misses in (
-        (origins != SOURCE, float(np.clip(rate, *_TRAFFIC_RATES)), int(hidden.sum())),
+    for group, allowed, missed in (
+        (origins != SOURCE, float(np.clip(rate, *_TRAFFIC_RATES)), misses),
         (origins == SOURCE, rate, 0),
     ):
-        known = group & is_ordinary
+        known = group & is_held_out & ~has_label & (leads <= 0)
         if KNOWLEDGE[origins[known]].sum() >= ENOUGH_KNOWN:
-            expected = allowed * max(known.sum() - misses, 1)
-            needed.append(_margin_over(after[known], expected, _HIDDEN_SHARE_TO_LABEL * misses))
-    to_label = max(needed, default=NEVER) if (is_correction & has_label).any() else NEVER
+            expected = allowed * max(known.sum() - missed, 1)
+            needed.append(_margin_over(after[known], expected, _HIDDEN_SHARE_TO_LABEL * missed))
+    return max(needed, default=NEVER)
 
-    to_unlabel, caught = NEVER, is_held_out & has_label
-    was_overruled = (is_correction & ~has_label & (leads > 0)).any()
-    if was_overruled and KNOWLEDGE[origins[caught]].sum() >= ENOUGH_KNOWN:
-        gained = (after[caught & (leads <= 0)] > to_label).sum()
-        expected = _MOST_LOST * caught.sum() + gained / 2
-        to_unlabel = _margin_over(-after[caught & (leads > 0)], expected, 0)
-    return weights, Caution(round(to_label, 4), round(to_unlabel, 4))
+
+def _caution_to_unlabel(
+    lesson: Lesson, after: Doubles, is_held_out: Mask, hidden: Mask, to_label: float
+) -> float:
+    _, _, origins, leads, has_label, _ = lesson
+    caught = is_held_out & has_label
+    was_rescued = ((origins == CORRECTION) & ~has_label & (leads > 0)).any()
+    if not was_rescued or KNOWLEDGE[origins[caught]].sum() < ENOUGH_KNOWN:
+        return NEVER
+    gained = (after[caught & (leads <= 0)] > to_label).sum()
+    expected = _MOST_LOST * caught.sum() + gained / 2
+    return _margin_over(-after[caught & (leads > 0) & ~hidden], expected, 0)
 
 
 def _useful_share(lesson: Lesson, shifts: Doubles, used: Mask) -> float:
@@ -139,9 +156,7 @@ def _hidden_misses(lesson: Lesson, fold_of: Ints) -> Mask:
     hidden = np.zeros(len(leads), np.bool_)
     if min(len(corrected), len(pool)) < _FEWEST_TO_RANK:
         return hidden
-    ranks = np.zeros(len(leads))
-    for fold in range(_FOLDS):
-        ranks[fold_of == fold] = _ranks(lesson, fold_of != fold)[fold_of == fold]
+    ranks = _held_out_ranks(lesson, fold_of, ~hidden)
     # Wrong corrections look like any other message, and must not make half the traffic suspect.
     if stats.mannwhitneyu(ranks[corrected], ranks[pool], alternative="greater")[1] < _SIGNIFICANCE:
         above = (ranks[pool] >= np.median(ranks[corrected])).sum()
@@ -151,15 +166,31 @@ def _hidden_misses(lesson: Lesson, fold_of: Ints) -> Mask:
     return hidden
 
 
-def _ranks(lesson: Lesson, used: Mask) -> Doubles:
+def _hidden_false_alarms(lesson: Lesson, fold_of: Ints) -> Mask:
+    """The labelled traffic that is most like the rescues, once those are too many to be slips."""
+    _, _, origins, leads, has_label, _ = lesson
+    rescued = (origins == CORRECTION) & ~has_label & (leads > 0)
+    pool = (origins == TRAFFIC) & has_label
+    hidden = np.zeros(len(leads), np.bool_)
+    each = min((rescued.sum() - _MOST_SLIPS) / _FEWEST_TO_RANK, _MOST_HIDDEN_PER_CORRECTION)
+    if each > 0 and pool.any():
+        rivals = rescued | (has_label & (origins != CORRECTION))
+        ranks = _held_out_ranks(lesson._replace(has_label=rescued), fold_of, rivals)
+        alike = np.flatnonzero(pool & (ranks >= np.quantile(ranks[rescued], _LEAST_ALIKE)))
+        hidden[alike[np.argsort(-ranks[alike])[: int(each * rescued.sum())]]] = True
+    return hidden
+
+
+def _held_out_ranks(lesson: Lesson, fold_of: Ints, compared: Mask) -> Doubles:
     """How much each row resembles those with the label. This ranks better with no offsets."""
-    has_label = lesson.has_label[used]
-    balance = max(has_label.sum(), 1) / max((~has_label).sum(), 1)
-    costs = _RANKING_COST * np.where(has_label, 1, balance)
-    weights, intercept = _solve(
-        lesson.rows[used], _scales(lesson, used)[0], costs, has_label.astype(float), 0, 1
-    )
-    ranks: Doubles = lesson.rows @ weights + intercept
+    ranks = np.zeros(len(fold_of))
+    for fold in range(_FOLDS):
+        used = compared & (fold_of != fold)
+        has_label = lesson.has_label[used]
+        balance = max(has_label.sum(), 1) / max((~has_label).sum(), 1)
+        problem = _RANKING_COST * np.where(has_label, 1, balance), has_label.astype(float)
+        weights, intercept = _solve(lesson.rows[used], _scales(lesson, used)[0], *problem, 0, 1)
+        ranks[fold_of == fold] = (lesson.rows @ weights + intercept)[fold_of == fold]
     return ranks
 
 

@@ -1,5 +1,6 @@
 """Rebuilds the live model, unless the new one would be a step back."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from flagger.feedback import traffic
 from flagger.feedback.store import Example, read_examples
 from flagger.formats.batch import Batch
 from flagger.message import CLEAN, SPAM, Message
-from flagger.model.facts import NEVER, STARTER, Source
+from flagger.model.facts import NEVER, STARTER, Source, read_facts
 from flagger.model.file import encode_model, load_model, with_facts
 from flagger.model.model import Model
 from flagger.recipes import Recipe, find_recipe, is_adjustable
@@ -105,20 +106,31 @@ class _Retrain:
             )
         if live and live.facts == model.facts:
             return self._unchanged(f"Nothing new to learn: model {model.facts.id} stays live.")
+        if waiting := self._labels_waiting_for_traffic(model):
+            return self._unchanged(
+                f"The live model stays, since too few ordinary messages are known for corrections "
+                f"to go on giving {waiting[0]}. Retrain when more have passed, or with --force."
+            )
         evidence = self._pass_gate(model, corpus, trained)
         content = STARTER.read_bytes() if model is self._starter else encode_model(model)
         is_new = self._stored is not None and self._stored.facts.id != model.facts.id
         model_store.install(self._config.model, content, keep_previous=is_new)
         if model is self._starter:
-            self._audience.say(reason := "No correction is left, so the starter is live again.")
+            self._audience.say(reason := "With no correction to learn, the starter is live again.")
             return "replaced", reason
         self._audience.say(f"Model {model.facts.id} is live at {self._config.model}.")
         if not self._stored and SPAM not in model.facts.labels:
             self._audience.say("It has no label spam: the starter's no longer applies.")
-        counts = f"examples: {len(corpus.labels):,}, corrections: {len(self._corrections):,}"
-        return "replaced", " ".join([f"Model {model.facts.id} is live ({counts}).", *evidence])
+        counts = f"rows of sources: {len(corpus.labels):,}, corrections: {len(self._corrections):,}"
+        return "replaced", " ".join([f"Built model {model.facts.id} ({counts}).", *evidence])
 
     def _unchanged(self, reason: str) -> tuple[str, str]:
+        # It would otherwise keep forgotten words for as long as nothing changes.
+        with contextlib.suppress(ModelError):
+            previous = model_store.previous_path(self._config.model)
+            is_taught = self._request.uses_corrections and read_facts(previous).learned
+            if is_taught and has_lost_corrections(load_model(previous), self._corrections):
+                previous.unlink()
         self._audience.say(reason)
         return "unchanged", reason
 
@@ -133,7 +145,9 @@ class _Retrain:
         if self._yardstick and corpus.messages:
             _refuse(list(guard.objections_to_data(self._yardstick, corpus)))
         keeps_spam = live is not None and live.facts.least_coverage > 0
-        trained = build(corpus, recipe, self._rates, sources, audience.fitting, True, keeps_spam)
+        trained = build(
+            corpus, recipe, self._rates, sources, audience.fitting, keeps_spam=keeps_spam
+        )
         audience.trained(corpus, trained)
         if not are_added:
             return corpus, trained
@@ -151,7 +165,7 @@ class _Retrain:
     def _adjust(self, foundation: Model, anchors: Anchors) -> Model:
         live, evidence = self._live, Evidence(self._corrections, self._sample, anchors, self._rates)
         basis = foundation.facts.id, evidence.digest()
-        if live and (live.facts.foundation, live.facts.lesson) == basis:
+        if live and (live.facts.foundation, live.facts.evidence) == basis:
             return with_facts(live, sources=foundation.facts.sources)
         model = adjust(foundation, evidence, live, self._starter)
         facts = model.facts
@@ -169,22 +183,23 @@ class _Retrain:
                 )
         return model
 
+    def _labels_waiting_for_traffic(self, model: Model) -> list[str]:
+        live, request = self._yardstick, self._request
+        can_wait = request.keeps_sources and self._config.settings.traffic_sample
+        # What a user forgets or leaves out must go, even if that costs labels.
+        if not live or not can_wait or has_lost_corrections(live, self._corrections):
+            return []
+        return guard.labels_held_back(live, model)
+
     def _pass_gate(self, model: Model, corpus: Corpus, trained: Trained | None) -> list[str]:
         """Raise if the model is a step back, and else return what was compared."""
         if not (live := self._yardstick):
             return []
-        # What a user forgets or leaves out must go, even if that costs labels.
-        is_withdrawn = has_lost_corrections(live, self._corrections)
-        # The starter's labels may well be false alarms, which a user's own examples put right.
-        may_unlabel = is_withdrawn or (live.facts.rests_on_starter and trained is not None)
-        comparisons = [
-            trained and guard.compare_held_out(live, model, corpus, trained),
-            guard.compare_on_traffic(live, model, self._sample, may_unlabel),
-        ]
+        on_examples = guard.compare_held_out(live, model, corpus, trained) if trained else None
+        comparisons = on_examples, guard.compare_on_traffic(live, model, self._sample, on_examples)
         made = [each for each in comparisons if each]
-        _refuse([f"it is clearly worse: {each.figures}" for each in made if each.is_worse])
-        if not is_withdrawn and not trained:
-            _refuse(list(guard.objections_to_caution(live, model)))
+        if any(each.is_worse for each in made):
+            _refuse([f"it is clearly worse: {'; '.join(each.figures for each in made)}"])
         sentences = [f"{each.figures[0].upper()}{each.figures[1:]}." for each in made]
         self._audience.say(*sentences)
         return sentences

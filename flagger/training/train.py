@@ -123,7 +123,7 @@ def train(
     scores, likeliest = scores_of(logits[trusted])
     thresholds, notes = fit_thresholds(scores, likeliest, labelled[trusted], labels, rates)
     if base:
-        notes.append("This model builds on the starter model, which suits these examples.")
+        notes.append("This model builds on the starter model.")
     facts = Facts(
         recipe=recipe.name,
         features=features,
@@ -180,8 +180,8 @@ def require_classes(sizes: dict[str, int]) -> None:
     found = _listed(sizes)
     if CLEAN not in sizes:
         raise DataError(
-            f"there are no clean examples (found: {found}); add some, or say which label is "
-            "the clean one with --label VALUE=clean"
+            f"there are no clean examples (found: {found}); add some, say which label is "
+            "the clean one with --label VALUE=clean, or teach these with `flagger learn`"
         )
     if len(sizes) == 1:
         raise DataError(f"there are only clean examples ({found}); add some spam or flagged ones")
