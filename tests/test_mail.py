@@ -5,10 +5,10 @@ import quopri
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CLEAN_TEXT, SAMPLES, SPAM_TEXT, flagger, mail, multipart, records
+from support import CLEAN_TEXT, SAMPLES, SPAM_TEXT, flagger, mail, multipart, records, with_fault
 
 from flagger.errors import Unreadable
-from flagger.formats import limits
+from flagger.formats import limits, mime
 from flagger.formats.batch import Batch
 from flagger.formats.html import read_html
 from flagger.formats.mail import read_message
@@ -48,6 +48,32 @@ def test_every_encoding_gives_the_same_text(text, codec, label, transfer):
     assert (
         words(mail(encode[transfer](text.encode(codec)), *headers, subject=subject)) == [text] * 2
     )
+
+
+@pytest.mark.parametrize("is_fast", [True, False])
+@pytest.mark.parametrize(
+    "headers, body",
+    [
+        ("Content-Transfer-Encoding: base64 ", base64.b64encode("무료 prize now".encode())),
+        ("Content-Transfer-Encoding: Base64 (sent)", base64.b64encode("무료 prize now".encode())),
+        ("Content-Transfer-Encoding: quoted-printable ", "무료 pr=69ze now".encode()),
+        ("Content-Type: text/html (a page); charset=utf-8", "무료 pr<b>i</b>ze now".encode()),
+        ("Content-Type: text/plain; format=flowed; DelSp=Yes", "무료 pri \nze  \nnow".encode()),
+        ('Content-Type: text/plain; name="charset=utf-16le"', "무료 prize now".encode()),
+        ("Content-Type: text/plain; charset*=us-ascii'en'euc-kr", "무료 prize now".encode("cp949")),
+        ("Content-Type: text/plain; charset='euc-kr'", "무료 prize now".encode("cp949")),
+        (HTML, '<meta charset="euc-kr">무료 prize now'.encode("cp949")),
+        (
+            "Content-Type: multipart/mixed; boundary=c",
+            "--c\n\nhi\n--cx\n무료 prize now\n--c--\n".encode(),
+        ),
+    ],
+)
+def test_both_parsers_give_the_text_that_a_mail_client_shows(monkeypatch, is_fast, headers, body):
+    if not is_fast:
+        monkeypatch.setattr(mime, "_SMALL_MAIL_BYTES", 0)
+        monkeypatch.setattr(mime, "_is_safe_for_fast_parser", lambda raw: False)
+    assert words(mail(body, headers))[-3:] == ["무료", "prize", "now"]
 
 
 def test_an_unlabelled_subject_is_in_the_bodys_charset():
@@ -215,3 +241,9 @@ def test_the_pass_through_deletes_nothing_that_may_be_the_body(model):
 def test_the_pass_through_asks_for_a_retry_when_the_model_is_missing():
     done = flagger("filter", "--format", "mail", "--model", "absent.npz", stdin=mail("x"), code=75)
     assert done.stdout == b""
+
+
+def test_the_pass_through_asks_for_a_retry_after_an_unforeseen_error():
+    fault = with_fault("from flagger.pipeline.judge import Judge\nJudge.messages = None")
+    done = flagger("filter", "--format", "mail", stdin=mail("hi"), command=fault, code=75)
+    assert (done.stdout, b"TypeError" in done.stderr) == (b"", True)

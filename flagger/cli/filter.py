@@ -55,3 +55,6 @@ def _filter_mail(config: Path | None, model: Path | None, user: str | None) -> N
     except (FlaggerError, OSError) as error:
         # On any other exit code a mail server would bounce the mail.
         raise TryAgain(describe(error)) from None
+    except Exception as error:
+        # Only the type is named, since the error's own words may quote the mail.
+        raise TryAgain(f"an unforeseen {type(error).__name__}; the mail is not lost") from None

@@ -23,7 +23,14 @@ Headers = dict[str, list[str]]
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _SUBJECT = re.compile(rb"^subject[ \t]*:(.*+(?:\n[ \t].*+){0,1000})", re.I | re.M)
-_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
+# A parameter's name is not looked for inside another's quoted value.
+_PARAMETER = re.compile(r"""([\w*-]{1,40})\s*+=\s*+(?:"([^"]*+)"?|([^\s;]*+))""")
+_CHARSET = re.compile(r"(?:[\w-]*+'[\w-]*+'|')?([\w.:-]++)")
+_META_CHARSET = re.compile(rb"""<meta\s[^<>]{0,200}?charset\s*+=\s*+["']?([\w.:-]++)""", re.I)
+_FIRST_TOKEN = re.compile(r"\s*+([^\s(;]*+)")
+_DASHED_LINE = re.compile(rb"\n--([^\n]{0,1000})")
+_SOFT_BREAK = re.compile(r" (?<!\n-- )\r?\n")  # but not after the signature's mark
+_ENCODINGS = "base64", "quoted-printable"
 # An embedded mail may be encoded, which hides its parts from our count.
 _EMBEDDED_MAIL = re.compile(rb"content-type:\s*+(?:message/|multipart/digest|=\?)")
 _NOT_BASE64_LINE = re.compile(rb"^[A-Za-z0-9+/=]*+[ \t\r]*+[^A-Za-z0-9+/=\s]|^\S++[ \t]++\S", re.M)
@@ -72,7 +79,10 @@ def parse_mail(raw: bytes) -> Mail:
         try:
             root = fast_mail_parser.parse_email_tree(raw, mode="lazy")
             headers = _by_lower_name(root.headers)
-            parts = _limited(_fast_parts(root, 0, 0, headers))
+            boundaries: set[bytes] = set()
+            parts = _limited(_fast_parts(root, 0, 0, boundaries, headers))
+            if boundaries and _has_false_boundary(raw, boundaries):
+                raise _Malformed
             if root.children and all(
                 part.text is not None and not part.text.strip() for part in parts
             ):
@@ -136,9 +146,48 @@ def _by_lower_name(headers: Headers) -> Headers:
     return merged
 
 
+def _has_false_boundary(raw: bytes, boundaries: set[bytes]) -> bool:
+    """The fast parser ends a part at any line that starts with the boundary."""
+    starts = tuple(boundaries)
+    if len(starts) > limits.MIME_DEPTH:
+        return True  # the lenient parser is then quicker than this search
+    lines = {line.rstrip() for line in _DASHED_LINE.findall(raw)}
+    true_ones = boundaries | {boundary + b"--" for boundary in boundaries}
+    return any(line.startswith(starts) for line in lines - true_ones)
+
+
+def _parameters(content_type: str) -> dict[str, str]:
+    found = reversed(_PARAMETER.findall(content_type[:1000]))
+    return {name.lower().rstrip("*"): quoted or bare for name, quoted, bare in found}
+
+
+def _first_token(value: str) -> str:
+    """A type or an encoding, without the blanks and comments that may follow it."""
+    return found[1].lower() if (found := _FIRST_TOKEN.match(value)) else ""
+
+
 def charset_of(content_type: str) -> str:
-    match = _CHARSET.search(content_type)
-    return match[1].lower() if match else ""
+    """Return the charset that a Content-Type names, in lower case, or "" for none."""
+    return _charset(_parameters(content_type))
+
+
+def _charset(parameters: dict[str, str]) -> str:
+    found = _CHARSET.match(parameters.get("charset", "").strip())
+    return found[1].lower() if found else ""
+
+
+def _decode(content: bytes, kind: str, content_type: str) -> tuple[str, str]:
+    """A text part's charset, and its text as a mail client shows it."""
+    parameters = _parameters(content_type)
+    charset = _charset(parameters)
+    if not charset and kind == "text/html" and not is_utf8(content):
+        meta = _META_CHARSET.search(content, 0, 4096)
+        # A page that says UTF is wrong here: its bytes are not UTF-8, and its tag was ASCII.
+        charset = meta[1].decode().lower() if meta and b"utf" not in meta[1].lower() else ""
+    text = decode_labelled(content, charset)
+    if [parameters.get(name, "").lower() for name in ("format", "delsp")] == ["flowed", "yes"]:
+        text = _SOFT_BREAK.sub("", text)
+    return charset, text
 
 
 def _is_text(content_type: str) -> bool:
@@ -150,22 +199,33 @@ def _fast_parts(
     node: fast_mail_parser.PyLazyMimePart,
     depth: int,
     alternative: int,
+    boundaries: set[bytes],
     headers: Headers | None = None,
 ) -> Iterator[Part]:
+    """Adds each multipart's boundary to `boundaries`."""
     limits.enforce(depth, limits.MIME_DEPTH, "nested MIME parts")
-    content_type = node.content_type
-    if children := node.children:
+    content_type, children = _first_token(node.content_type), node.children
+    if children or _is_text(content_type):
+        headers = headers or _by_lower_name(node.headers)
+    declared, encoding = (
+        (headers or {}).get(name, [""])[0] for name in ("content-type", "content-transfer-encoding")
+    )
+    if children:
+        if boundary := _parameters(declared).get("boundary"):
+            boundaries.add(boundary.encode(errors="replace"))
         if content_type == "multipart/alternative":
             alternative = id(node)
         for child in children:
-            yield from _fast_parts(child, depth + 1, alternative)
+            yield from _fast_parts(child, depth + 1, alternative, boundaries)
         return
     charset, text = "", None
     if _is_text(content_type):
-        if (content := node.content) is None:
+        is_left_encoded = (
+            encoding.lower() not in _ENCODINGS and _first_token(encoding) in _ENCODINGS
+        )
+        if is_left_encoded or (content := node.content) is None:
             raise _Malformed
-        charset = charset_of((headers or _by_lower_name(node.headers)).get("content-type", [""])[0])
-        text = decode_labelled(content, charset)
+        charset, text = _decode(content, content_type, declared)
     attached = node.disposition == "attachment"
     yield Part(content_type, node.filename, attached, charset, text, alternative)
 
@@ -180,26 +240,28 @@ def _lenient_headers(message: email.message.Message) -> Headers:
 
 def _lenient_parts(node: email.message.Message, depth: int, alternative: int) -> Iterator[Part]:
     limits.enforce(depth, limits.MIME_DEPTH, "nested MIME parts")
-    content_type = node.get_content_type()
+    content_type = _first_token(node.get_content_type())
     if node.is_multipart():
         if content_type == "multipart/alternative":
             alternative = id(node)
         for child in _lenient_children(node):
             yield from _lenient_parts(child, depth + 1, alternative)
         return
-    charset = charset_of(str(node.get("content-type", "")))
-    text = decode_labelled(_lenient_content(node), charset) if _is_text(content_type) else None
+    charset, text = "", None
+    if _is_text(content_type):
+        declared = str(node.get("content-type", ""))
+        charset, text = _decode(_lenient_content(node), content_type, declared)
     attached = node.get_content_disposition() == "attachment"
     yield Part(content_type, str(node.get_filename("")), attached, charset, text, alternative)
 
 
-def _is_base64(node: email.message.Message) -> bool:
-    return str(node.get("content-transfer-encoding", "")).strip().lower() == "base64"
+def _encoding(node: email.message.Message) -> str:
+    return _first_token(str(node.get("content-transfer-encoding", "")))
 
 
 def _lenient_children(node: email.message.Message) -> list[email.message.Message]:
     children = [child for child in node.get_payload() if isinstance(child, email.message.Message)]
-    if node.get_content_maintype() == "message" and _is_base64(node):
+    if node.get_content_maintype() == "message" and _encoding(node) == "base64":
         # The standard library takes an encoded mail for one without headers.
         return [_parse_leniently(_decode_base64(_content(child))) for child in children]
     return children
@@ -211,10 +273,12 @@ def _content(node: email.message.Message) -> bytes:
 
 
 def _lenient_content(node: email.message.Message) -> bytes:
-    if not _is_base64(node):
-        return _content(node)
+    encoding = _encoding(node)
     del node["content-transfer-encoding"]
-    return _decode_base64(_content(node))
+    if encoding == "base64":
+        return _decode_base64(_content(node))
+    node["content-transfer-encoding"] = encoding
+    return _content(node)
 
 
 def _decode_base64(content: bytes) -> bytes:
