@@ -163,6 +163,15 @@ def test_health_metrics_and_the_openapi_document(model, daemon):
     assert server.stop() == 0
 
 
+def test_it_is_ready_again_as_soon_as_its_inbox_is_back(model, daemon):
+    maildir("inbox")
+    server = daemon("--model", model, "--http", "0")
+    os.rename("inbox", "aside")
+    wait_until(lambda: server.http("/readyz")[0] == 503)
+    os.rename("aside", "inbox")
+    wait_until(lambda: server.http("/readyz")[0] == 200, 20)
+
+
 def test_500_connections_at_once_each_get_their_own_answer(model, daemon):
     server = daemon("--model", model, "--http", "0", "--spamd", "0")
     addresses = server.address("http"), server.address("spamd")

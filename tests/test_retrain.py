@@ -3,6 +3,7 @@ import os
 import random
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -216,3 +217,24 @@ def test_rows_that_are_never_built_get_scikit_learns_fit(monkeypatch, class_weig
     unbuilt = train(corpus, recipe)
     assert unbuilt.model.facts.id != built.model.facts.id
     assert unbuilt.held_out.scores == pytest.approx(built.held_out.scores, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "name, damage",
+    [
+        ("term_lengths", lambda a: a + np.pad([-(10**6), 10**6], (0, len(a) - 2)).astype(a.dtype)),
+        ("term_kinds", lambda a: np.c_[a, a]),
+        ("weights", lambda a: a[:-1]),
+        ("occurrences", lambda a: a[:1]),
+        ("fingerprints", lambda a: np.c_[a, a]),
+    ],
+)
+def test_a_model_whose_arrays_do_not_fit_is_refused(model, name, damage):
+    with zipfile.ZipFile(model) as sound, zipfile.ZipFile("bad.npz", "w") as bad:
+        for member in sound.namelist():
+            with bad.open(member, "w") as file:
+                if member == f"{name}.npy":
+                    np.save(file, damage(np.load(sound.open(member))))
+                else:
+                    file.write(sound.read(member))
+    assert b"damaged" in flagger("filter", "--model", "bad.npz", stdin=b"hello", code=1).stderr

@@ -83,6 +83,8 @@ class InboxLoop:
         elif self._once and inbox.next_settled is None:
             return False
         else:
+            if inbox.next_settled is None:
+                service.resumed()  # nothing is left that could not be delivered
             self._idle(inbox)
         return True
 

@@ -156,6 +156,8 @@ def _is_consistent(model: Model) -> bool:
         and facts.id.isalnum()
         and fits(model.dictionary, model.weights)
         and model.lengths.shape == model.scales.shape == model.frequencies.shape == (size,)
+        and model.occurrences.shape == (size,)
+        and all(array.ndim == 1 for array in (model.fingerprints, *model.remembered))
         and bool(np.isfinite(model.lengths).all())
         and (not adjustment or fits(adjustment.dictionary, adjustment.weights))
         and (not adjustment or (facts.is_adjustable and len(facts.cautions) == len(facts.labels)))
