@@ -19,7 +19,7 @@ from flagger.features.sheet import FIRST_FIELD, WORD, Sheet, find_slot, slot_of
 from flagger.features.terms import add_subwords, read_terms
 from flagger.features.tokeniser import STRETCH_BYTES, Tokeniser, longest_row
 from flagger.formats.batch import Batch
-from flagger.formats.spans import Spans
+from flagger.formats.spans import Ints, Spans
 from flagger.jit import at, kernel, prefetch, step
 from flagger.message import Message
 from flagger.recipes import Features
@@ -59,7 +59,15 @@ class _Rule(NamedTuple):
     sublinear: bool
     unit_length: bool
     mean: bool
-    labels: int
+
+
+class _Layout(NamedTuple):
+    """A term's numbers are, for each part, a squared length and the weights that are not all 0."""
+
+    starts: Ints
+    """Where each part's numbers start, and where the last part's end."""
+    margins: Ints
+    """For each number, the margin that it adds to, or -1 for a squared length."""
 
 
 class Scored(NamedTuple):
@@ -81,22 +89,27 @@ class Scorer:
 
     def __init__(self, tokeniser: Tokeniser, features: Features, parts: Sequence[Part]) -> None:
         self.tokeniser = tokeniser
-        labels = parts[0].weights.shape[1]
         self._rule = _Rule(
             features.counts_repeats,
             features.weighting == "sublinear",
             features.uses_idf,
             bool(features.vector_size) and not features.uses_idf,
-            labels,
         )
-        self._parts, self._columns = len(parts), len(parts) * (1 + labels)
+        self._labels = labels = parts[0].weights.shape[1]
+        self._margins = len(parts) * labels
+        # The first label is kept regardless if no other is, since the kernel counts on one.
+        used = [np.flatnonzero(part.weights.any(axis=0)).tolist() or [0] for part in parts]
+        margins = [[-1, *(number * labels + n for n in own)] for number, own in enumerate(used)]
+        self._layout = _Layout(np.cumsum([0, *map(len, margins)]), np.concatenate(margins))
+        self._columns = len(self._layout.margins)
         size = sum(len(part.weights) for part in parts)
         self._features = _new_table(3 * size + 1, self._columns)
-        for number, (dictionary, lengths, weights) in enumerate(parts):
-            column = _SQUARE + number * (1 + labels)
+        for part, start, own in zip(parts, self._layout.starts.tolist(), used, strict=False):
+            lengths, weights = part.lengths, np.ascontiguousarray(part.weights[:, own])
             if lengths is None:
-                self._features.numbers[:, column], lengths = 1, np.ones(len(weights), np.float32)
-            _fill(self._features, column, dictionary.keys(), lengths, weights)
+                self._features.numbers[:, _SQUARE + start] = 1
+                lengths = np.ones(len(weights), np.float32)
+            _fill(self._features, _SQUARE + start, part.dictionary.keys(), lengths, weights)
         self._thread = threading.local()
 
     def score(self, batch: Batch) -> Scored:
@@ -108,10 +121,11 @@ class Scorer:
             thread.sheets = self.tokeniser.sheet(thread.room), self.tokeniser.sheet(thread.room)
             thread.folds = np.empty((self._columns, len(thread.sheets[0].keys)), np.float32)
         rows = len(batch.texts.ends)
-        scored = Scored(np.empty((rows, self._parts * self._rule.labels)), np.empty(rows))
+        scored = Scored(np.zeros((rows, self._margins)), np.empty(rows))
         thread.terms = _score(
             self.tokeniser,
             self._rule,
+            self._layout,
             self._features,
             thread.words,
             batch.texts,
@@ -127,8 +141,9 @@ class Scorer:
         self.score(Batch.of([message]))
         sheet, count = self._thread.sheets[0], self._thread.terms
         chars = sheet.chars[: sheet.ends[:count].max(initial=0)].tobytes().decode("utf-32-le")
-        shares = self._thread.folds[1 + label :: 1 + self._rule.labels, :count].sum(axis=0)
-        columns = sheet.kinds, sheet.starts, sheet.ends, shares
+        margins = self._layout.margins
+        shares = self._thread.folds[(margins >= 0) & (margins % self._labels == label), :count]
+        columns = sheet.kinds, sheet.starts, sheet.ends, shares.sum(axis=0)
         return [
             Term(kind, chars[start:end], share)
             for kind, start, end, share in zip(*(c[:count].tolist() for c in columns), strict=True)
@@ -161,6 +176,7 @@ def _fill(
 def _score(
     tokeniser: Tokeniser,
     rule: _Rule,
+    layout: _Layout,
     features: _Table,
     words: _Table,
     texts: Spans,
@@ -189,13 +205,12 @@ def _score(
         for term in range(word_terms, terms):
             # A free slot holds what an unknown term counts for.
             _copy_fold(features, find_slot(features.keys, sheet.keys[at(term)]), folds, term)
-        margin = 0
-        for square in range(0, len(folds), 1 + rule.labels):
-            _weigh(rule, sheet, folds, square, 0, text_terms)
-            _weigh(rule, sheet, folds, square, text_terms, terms)
-            for dots in range(square + 1, square + 1 + rule.labels):
-                scored.margins[row - 1, margin] = _total(folds, dots, 0, terms)
-                margin += 1
+        for part in range(len(layout.starts) - 1):
+            square, end = layout.starts[part], layout.starts[part + 1]
+            _weigh(rule, sheet, folds, square, end, 0, text_terms)
+            _weigh(rule, sheet, folds, square, end, text_terms, terms)
+            for dots in range(square + 1, end):
+                scored.margins[row - 1, layout.margins[dots]] = _total(folds, dots, 0, terms)
     return found[2]
 
 
@@ -273,10 +288,16 @@ def _remember_word(
 
 @step
 def _weigh(
-    rule: _Rule, sheet: Sheet, folds: NDArray[np.float32], square: int, first: int, last: int
+    rule: _Rule,
+    sheet: Sheet,
+    folds: NDArray[np.float32],
+    square: int,
+    end: int,
+    first: int,
+    last: int,
 ) -> None:
-    """Turn one group's dot products into shares of the margin, for the part at row `square`."""
-    dots = range(square + 1, square + 1 + rule.labels)
+    """Turn one group's dot products into shares of the margin, for the part in those rows."""
+    dots = range(square + 1, end)
     if rule.counts_repeats:
         for term in range(first, last):
             count = sheet.counts[at(term)]

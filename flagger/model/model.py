@@ -121,6 +121,7 @@ class Model:
         margins, coverage = self.scorer.score(readings)
         if self.separate_base:
             margins += self.separate_base.scorer.score(readings).margins
+        margins = np.asfortranarray(margins)  # numpy is slow along a short last axis
         margins[:, : len(self.bias)] += self.bias
         if self.novelty:
             margins = self.novelty.adjust(readings.texts, margins)
