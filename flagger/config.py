@@ -123,6 +123,11 @@ class Config(msgspec.Struct, frozen=True):
         return traffic_beside(self.examples)
 
     @property
+    def retrain_note(self) -> Path:
+        """Where the note on this model's last retrain is."""
+        return self.path(self.settings.state) / f"{self.model.name}.retrain"
+
+    @property
     def token(self) -> Path:
         return self.path(self.settings.state) / "token"
 

@@ -44,12 +44,12 @@ def command(
 def _filter_mail(config: Path | None, model: Path | None, user: str | None) -> None:
     from flagger.pipeline.live import load_judge
     from flagger.pipeline.passthrough import pass_through, recipient
-    from flagger.pipeline.sampling import filters_sampler
+    from flagger.pipeline.sampling import sampler_for
     from flagger.transport.stdio import write_all
 
     try:
         loaded = load_config(config, model=model)
-        judge = load_judge(loaded, warn, filters_sampler(loaded, warn))
+        judge = load_judge(loaded, warn, sampler_for(loaded, warn))
         for piece in pass_through(judge, sys.stdin.buffer, recipient(user, warn)):
             write_all(sys.stdout.fileno(), piece)
     except (FlaggerError, OSError) as error:

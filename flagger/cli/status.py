@@ -36,7 +36,7 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     inbox = backlog(watched_folder(loaded.inbox))
     queues = {queue.path.name: backlog(queue.new) for queue in Queues(loaded.queues).existing()}
     streams = _streams(loaded, FIXED_VERDICTS + facts.labels) if loaded.settings.redis else {}
-    retrain, drift = last_retrain(loaded.model), _drift(loaded)
+    retrain, drift = last_retrain(loaded.retrain_note), _drift(loaded)
     if as_json:
         model = {"id": facts.id, "path": str(path), "recipe": facts.recipe}
         model |= {"examples": facts.examples, "upper": cuts.upper, "lower": cuts.lower}  # type: ignore[dict-item]

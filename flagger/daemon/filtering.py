@@ -11,7 +11,7 @@ from flagger.errors import ConfigError, FlaggerError
 from flagger.pipeline.judge import Judge
 from flagger.pipeline.judged import Judged
 from flagger.pipeline.live import LiveJudge
-from flagger.pipeline.sampling import filters_sampler
+from flagger.pipeline.sampling import sampler_for
 from flagger.pipeline.stream import judge_stream
 from flagger.transport.delivery import Pieces
 from flagger.transport.stdio import LineSource, widen_pipe
@@ -51,7 +51,7 @@ def filter_lines(
     def finish(judged: Judged) -> Pieces:
         return judged.input_lines(only) if only else judged.records()
 
-    live = LiveJudge(config, report, filters_sampler(config, warn))
+    live = LiveJudge(config, report, sampler_for(config, warn))
     verdicts = live.current().verdicts
     if unknown := [verdict for verdict in only if verdict not in verdicts]:
         raise ConfigError(f"--only {unknown[0]}: this model's verdicts are {', '.join(verdicts)}")

@@ -108,7 +108,8 @@ class Service:
 
     def _configure(self, before: LiveJudge | None) -> None:
         config = self._read_config()
-        sampler = None if self.dry_run else sampler_for(config, _report_sampling)
+        is_local = not config.settings.redis  # a worker leaves no files where it has none
+        sampler = None if self.dry_run else sampler_for(config, _report_sampling, is_local)
         live = LiveJudge(config, self.report_model, sampler, before)
         queues = Queues(config.queues, config.settings.discard)
         logs.configure(config.settings.log_level)

@@ -108,15 +108,14 @@ class Sampler:
             traffic.add(self._path, self._size, sampled)
 
 
-def sampler_for(config: Config, warn: Callable[[str], None]) -> Sampler | None:
-    """Return a sampler, unless the sample is switched off or the messages are log lines."""
+def sampler_for(
+    config: Config, warn: Callable[[str], None], may_create_state: bool = False
+) -> Sampler | None:
+    """Return a sampler, unless the sample is off, has nowhere to go, or would be of log lines."""
     if not config.settings.traffic_sample:
         with contextlib.suppress(OSError):
             config.traffic.unlink()
         return None
-    return None if config.settings.format in ("log", "journal") else Sampler(config, warn)
-
-
-def filters_sampler(config: Config, warn: Callable[[str], None]) -> Sampler | None:
-    """Return a sampler for `filter`, which runs anywhere and so creates no state folder."""
-    return sampler_for(config, warn) if os.access(config.traffic.parent, os.W_OK) else None
+    has_place = may_create_state or os.access(config.traffic.parent, os.W_OK)
+    is_log = config.settings.format in ("log", "journal")
+    return Sampler(config, warn) if has_place and not is_log else None

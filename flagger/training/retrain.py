@@ -60,9 +60,9 @@ def retrain(config: Config, request: Request, audience: Audience) -> None:
             outcome, reason = _Retrain(config, request._replace(recipe=chosen), audience).run()
         except (FlaggerError, OSError) as error:
             outcome = "refused" if isinstance(error, _Refused) else "failed"
-            model_store.note_retrain(config.model, outcome, describe(error))
+            model_store.note_retrain(config.retrain_note, outcome, describe(error))
             raise
-        model_store.note_retrain(config.model, outcome, reason)
+        model_store.note_retrain(config.retrain_note, outcome, reason)
 
 
 class _Retrain:

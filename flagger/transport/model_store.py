@@ -46,19 +46,15 @@ def restore(model: Path, wanted: bytes) -> None:
         disk.replace_file(previous_path(model), unwanted)
 
 
-def note_retrain(model: Path, outcome: str, reason: str) -> None:
+def note_retrain(path: Path, outcome: str, reason: str) -> None:
     """Leave a note for `status`, if that can be done: a full disk may be what it is about."""
     note = RetrainNote(time.time(), outcome, reason.encode(errors="replace").decode())
     with contextlib.suppress(OSError):
-        disk.replace_file(_note_path(model), msgspec.json.encode(note))
+        disk.replace_file(path, msgspec.json.encode(note))
 
 
-def last_retrain(model: Path) -> RetrainNote | None:
+def last_retrain(path: Path) -> RetrainNote | None:
     """Return the last retrain's note, if there is one that can be read."""
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(_note_path(model).read_bytes(), type=RetrainNote)
+        return msgspec.json.decode(path.read_bytes(), type=RetrainNote)
     return None
-
-
-def _note_path(model: Path) -> Path:
-    return model.with_name(f"{model.name}.retrain")
