@@ -74,4 +74,4 @@ def train(
         raise DataError(f"text {missing[0]} has no label")
     names = {value: label_of(value, {}, "labels") for value in set(values)}
     corpus = Corpus(messages, [names[value] for value in values], [""] * len(values))
-    return Model(build(corpus, chosen, may_use_starter=False).model)
+    return Model(build(corpus, chosen).model)

@@ -44,12 +44,11 @@ def command(
 
 
 def _line(correction: "Correction") -> bytes:
-    from flagger.feedback.export import date_of
+    from flagger.feedback.export import shown_date
     from flagger.feedback.senders import author_of
     from flagger.message import Message
 
-    date = date_of(correction)
-    when = f"{date.astimezone():%Y-%m-%d %H:%M}" if date else "-"
+    when = shown_date(correction.time)
     author = author_of(Message(correction.text, correction.fields))[:_SHOWN_CHARS]
     opening = " ".join(correction.text.decode(errors="replace").split())[:_SHOWN_CHARS]
     summary = f"{author}: {opening}" if author else opening

@@ -1,7 +1,7 @@
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -10,10 +10,11 @@ from flagger.cli import options
 from flagger.cli.terminal import harmless
 from flagger.config import Config, load_config
 from flagger.errors import FlaggerError, describe
-from flagger.feedback import traffic
-from flagger.feedback.traffic import Drift
 from flagger.message import FIXED_VERDICTS
-from flagger.transport.model_store import RetrainNote, last_retrain
+
+if TYPE_CHECKING:
+    from flagger.feedback.traffic import Drift
+    from flagger.transport.model_store import RetrainNote
 
 
 @click.command("status")
@@ -27,6 +28,7 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     from flagger.model.facts import STARTER, live_path, read_facts
     from flagger.transport.backlog import backlog
     from flagger.transport.inbox import watched_folder
+    from flagger.transport.model_store import last_retrain
     from flagger.transport.queues import Queues
 
     loaded = load_config(config, **flags)
@@ -43,7 +45,7 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
         depths = {name: waiting._asdict() for name, waiting in queues.items()}
         found: dict[str, object] = {"model": model, "inbox": inbox._asdict(), "queues": depths}
         found["retrain"] = msgspec.to_builtins(retrain)
-        found["drift"] = drift._asdict() if isinstance(drift, Drift) else None
+        found["drift"] = None if isinstance(drift, str) else drift._asdict()
         click.echo(json.dumps(found | ({"redis": streams} if streams else {})))
         return
     age = _duration(time.time() - path.stat().st_mtime)
@@ -55,7 +57,7 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
         f"cuts       {cuts}",
         *(f"source     {source}" for source in facts.sources),
         f"retrain    {_retrain_line(retrain) if retrain else 'none yet'}",
-        f"drift      {_drift_line(drift) if isinstance(drift, Drift) else f'unknown: {drift}'}",
+        f"drift      {f'unknown: {drift}' if isinstance(drift, str) else _drift_line(drift)}",
         "",
         f"{'':10} {'waiting':>9}  oldest",
     ]
@@ -72,12 +74,14 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     click.echo("\n".join(map(harmless, lines)))
 
 
-def _retrain_line(note: RetrainNote) -> str:
+def _retrain_line(note: "RetrainNote") -> str:
     return f"{note.outcome}, {_duration(time.time() - note.time)} ago: {note.reason}"
 
 
-def _drift(config: Config) -> Drift | str:
+def _drift(config: Config) -> "Drift | str":
     """The drift, or else why it is not known."""
+    from flagger.feedback import traffic
+
     if not config.settings.traffic_sample:
         return "traffic_sample is 0"
     try:
@@ -86,7 +90,7 @@ def _drift(config: Config) -> Drift | str:
         return describe(error)
 
 
-def _drift_line(drift: Drift) -> str:
+def _drift_line(drift: "Drift") -> str:
     shares = (
         f"{name} {drift.recent[name]:.0%} in the last day, {drift.earlier[name]:.0%} before"
         for name in drift.drifting

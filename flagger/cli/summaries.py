@@ -2,12 +2,12 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Sequence
 
 from tqdm import tqdm
 
 from flagger.cli.terminal import harmless
+from flagger.feedback.export import shown_date
 from flagger.feedback.store import Example
 from flagger.training.corpus import Corpus
 from flagger.training.evaluate import Evaluation
@@ -97,8 +97,7 @@ class Console:
 
     def doubt(self, corrections: Sequence[Example]) -> None:
         # By their time, since this output goes to a journal, which is no place for their text.
-        times = (time.strftime("%F %R", time.localtime(e.time / 1e9)) for e in corrections)
-        named = [(e.label, f"taught {when}") for e, when in zip(corrections, times, strict=True)]
+        named = [(example.label, f"taught {shown_date(example.time)}") for example in corrections]
         self.say(*_named("These corrections look wrong; see `flagger corrections`:", named))
 
     def say(self, *lines: str) -> None:

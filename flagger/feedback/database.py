@@ -96,6 +96,16 @@ def create(path: Path) -> None:
 
 
 @contextlib.contextmanager
+def open_sqlite(path: Path | None, wait: float) -> Iterator[sqlite3.Connection]:
+    """Open an existing SQLite file, or with None a temporary one, whatever its schema."""
+    address = f"{path.absolute().as_uri()}?mode=rw" if path else ""
+    connection = sqlite3.connect(address, timeout=wait, isolation_level=None, uri=True)
+    with contextlib.closing(connection):
+        connection.execute("PRAGMA secure_delete = ON")  # what is forgotten is overwritten
+        yield connection
+
+
+@contextlib.contextmanager
 def connect(
     path: Path, wait: float = WAIT_SECONDS, only_reads: bool = False
 ) -> Iterator[sqlite3.Connection]:
@@ -106,25 +116,22 @@ def connect(
     try:
         with contextlib.ExitStack() as stack:
 
-            def opened(address: str) -> sqlite3.Connection:
-                connection = sqlite3.connect(address, timeout=wait, isolation_level=None, uri=True)
-                stack.callback(connection.close)
-                connection.execute("PRAGMA secure_delete = ON")  # forgotten text is overwritten
-                return connection
+            def opened(file: Path | None) -> sqlite3.Connection:
+                return stack.enter_context(open_sqlite(file, wait))
 
             # Writable if it can be, which lets SQLite undo what a killed `learn` left half done.
-            database = opened(f"{path.absolute().as_uri()}?mode=rw")
+            database = opened(path)
             if (version := _version(database)) > SCHEMA_VERSION:
                 raise FlaggerError(f"{path}: written by a newer flagger; upgrade this one")
             if version == 0 and only_reads:
-                database = opened("")  # the file is empty, and somebody may be copying into it
+                database = opened(None)  # the file is empty, and somebody may be copying into it
             try:
                 if version < SCHEMA_VERSION:
                     _migrate(database)
             except sqlite3.OperationalError:
                 if not only_reads:
                     raise
-                original, database = database, opened("")
+                original, database = database, opened(None)
                 with transaction(original, "DEFERRED"):
                     _version(original)  # takes the lock, for which `backup` would wait for ever
                     original.backup(database)

@@ -24,17 +24,21 @@ class _Record(msgspec.Struct):
     key: bytes
 
 
-def date_of(correction: Correction) -> datetime | None:
-    """Return when a correction was taught, if that is known."""
-    is_known = correction.time != UNKNOWN_TIME
-    return _EPOCH + correction.time // 1000 * _MICROSECOND if is_known else None
+def shown_date(time: int) -> str:
+    """Return a correction's time as people read it, in the local zone."""
+    date = _date_of(time)
+    return f"{date.astimezone():%Y-%m-%d %H:%M}" if date else "-"
+
+
+def _date_of(time: int) -> datetime | None:
+    return None if time == UNKNOWN_TIME else _EPOCH + time // 1000 * _MICROSECOND
 
 
 def exported(correction: Correction) -> bytes:
     """Return a correction as one line of JSON, in ASCII so that it is safe on a terminal."""
-    key, user, label, _, *texts, raw = correction
+    key, user, label, time, *texts, raw = correction
     text, fields = (each.decode(errors="replace") for each in texts)
-    record = _Record(date_of(correction), user or None, label, text, fields, raw or None, key)
+    record = _Record(_date_of(time), user or None, label, text, fields, raw or None, key)
     return json.dumps(msgspec.to_builtins(record), separators=(",", ":")).encode() + b"\n"
 
 

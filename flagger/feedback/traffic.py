@@ -124,11 +124,8 @@ def drift(path: Path) -> Drift | None:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    address = f"{path.absolute().as_uri()}?mode=rw"
     try:
-        connection = sqlite3.connect(address, timeout=_WAIT_SECONDS, isolation_level=None, uri=True)
-        with contextlib.closing(connection) as database:
-            database.execute("PRAGMA secure_delete = ON")
+        with db.open_sqlite(path, _WAIT_SECONDS) as database:
             if database.execute("PRAGMA user_version").fetchone()[0] != _VERSION:
                 with db.transaction(database):
                     for statement in "DROP TABLE IF EXISTS traffic", *_SCHEMA:

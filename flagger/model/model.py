@@ -1,5 +1,6 @@
 """A trained model, and how its margins become scores and verdicts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +13,7 @@ from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
 from flagger.formats.batch import Batch
 from flagger.formats.spans import Ints
-from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE
+from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE, Message
 from flagger.model.adjustment import KINDS, Adjustment, adjusted, kinds_of
 from flagger.model.facts import Facts, Thresholds
 from flagger.model.kernel import Doubles, Part, Scorer
@@ -88,6 +89,14 @@ class Model:
         bias: Doubles = np.array(self.facts.intercepts) + theirs
         return bias
 
+    @cached_property
+    def _is_starters_label(self) -> NDArray[np.bool_]:
+        return np.isin(self.facts.labels, self.facts.inherited or self.facts.labels)
+
+    @cached_property
+    def _is_strange_kind(self) -> NDArray[np.bool_]:
+        return np.isin(KINDS, self.facts.strange_kinds)
+
     @property
     def _base_columns(self) -> Doubles:
         theirs = self.base.facts.labels if self.base else ()
@@ -127,6 +136,11 @@ class Model:
             margins = self.novelty.adjust(readings.texts, margins)
         return Margins(margins, coverage, readings.fields.ends > readings.fields.starts)
 
+    def first_margins(self, messages: Sequence[Message]) -> Margins:
+        """Score each message's first reading, which is the one that training uses."""
+        scored = self.margins(self.scorer.tokeniser.readings(Batch.of(messages)))
+        return Margins._make(column[: len(messages)] for column in scored)
+
     def unadjusted_logits(self, scored: Margins) -> Doubles:
         """Return each label's log odds, as they would be had nobody corrected anything."""
         facts, size = self.facts, len(self.facts.labels)
@@ -135,8 +149,7 @@ class Model:
             margins = margins + scored.margins[:, size : 2 * size]
         logits = facts.calibration.logits(margins)
         if facts.least_coverage:
-            is_starters = np.isin(facts.labels, facts.inherited or facts.labels)
-            is_foreign = (scored.coverage < facts.least_coverage)[:, None] & is_starters
+            is_foreign = (scored.coverage < facts.least_coverage)[:, None] & self._is_starters_label
             np.minimum(logits, 0, out=logits, where=is_foreign)
         return logits
 
@@ -148,8 +161,7 @@ class Model:
         logits = self.unadjusted_logits(scored) if unadjusted is None else unadjusted
         if self.adjustment:
             shifts = facts.calibration.slope * scored.margins[:, -len(facts.labels) :]
-            kinds = kinds_of(scored.is_mail, scored.coverage)
-            is_strange = np.isin(KINDS, facts.strange_kinds)[kinds]
+            is_strange = self._is_strange_kind[kinds_of(scored.is_mail, scored.coverage)]
             cuts = thresholds.logits(facts.labels)
             logits = adjusted(logits, shifts, is_strange, cuts, facts.cautions)
         if facts.inherited:
@@ -173,7 +185,8 @@ def silenced(
     logits: Doubles, labels: tuple[str, ...], inherited: tuple[str, ...], thresholds: Thresholds
 ) -> Doubles:
     """Leave an inherited label a say only where it is above its cut, and no other label is."""
-    is_inherited, is_above = np.isin(labels, inherited), logits > thresholds.logits(labels)
+    is_inherited = np.array([label in inherited for label in labels])
+    is_above = logits > thresholds.logits(labels)
     speaks = is_above & ~is_above[:, ~is_inherited].any(axis=1, keepdims=True)
     return np.where(is_inherited & ~speaks, _SILENT_LOGIT, logits)
 

@@ -1,20 +1,19 @@
 """Lets a user's model build on the starter, as far as the starter suits the user's examples."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import optimize
 
-from flagger.formats.batch import Batch
 from flagger.formats.spans import Ints
-from flagger.message import CLEAN, SPAM, Message
+from flagger.message import CLEAN, SPAM
 from flagger.model.facts import Calibration
 from flagger.model.file import with_facts
 from flagger.model.kernel import Doubles
 from flagger.model.model import Model
 from flagger.training.corpus import Corpus
+from flagger.training.factored import log_loss
 
 _FEWEST_TO_WEIGH, _ENOUGH_TO_REGRESS = 10, 100
 _USUAL_WEIGHT, _HIGHEST_WEIGHT = 0.5, 2.0
@@ -22,13 +21,6 @@ _CLEAR_LEAD = 2.0
 _MOST_KNOWN_SHARE = 0.05
 # The starter slows scoring down, so it must cut the held-out loss by this share.
 _LEAST_GAIN = 0.03
-
-
-def starters_logits(starter: Model, messages: Sequence[Message], is_gated: bool) -> Doubles:
-    """Return the starter's log odds of spam. If `is_gated`, it holds back on foreign text."""
-    scored = starter.margins(starter.scorer.tokeniser.readings(Batch.of(messages)))
-    plain = starter.facts.calibration.logits(scored.margins)
-    return (starter.unadjusted_logits(scored) if is_gated else plain)[: len(messages), 0]
 
 
 def scaled(starter: Model, weight: float) -> Model:
@@ -54,7 +46,7 @@ def weighted_base(
     fewest = min(labelled.sum(), (~labelled).sum())
     if fewest >= _ENOUGH_TO_REGRESS and is_known.mean() > _MOST_KNOWN_SHARE:
         return None, 0  # it would flatter the held-out scores, and so lower the cuts
-    logits = starters_logits(starter, corpus.messages, is_gated=False)
+    logits = starter.facts.calibration.logits(starter.first_margins(corpus.messages).margins[:, 0])
     theirs, ours = logits[held_out][compared], own[compared]
     if fewest >= _ENOUGH_TO_REGRESS:
         weight = _best_weight(theirs, ours, labelled)
@@ -70,11 +62,11 @@ def weighted_base(
 
 def _best_weight(theirs: Doubles, ours: Doubles, labelled: NDArray[np.bool_]) -> float:
     """The weight with which the sum of both margins has the least held-out loss."""
-    signs = np.where(labelled, 1, -1)
+    targets = labelled.astype(float)
 
     def loss(point: Doubles) -> float:
         slope, offset, weight = point
-        return -float(special.log_expit(signs * (slope * (ours + weight * theirs) + offset)).mean())
+        return float(log_loss(slope * (ours + weight * theirs) + offset, targets).mean())
 
     alone, both = (
         optimize.minimize(loss, [1, 0, 0], bounds=[(0, 10), (None, None), (0, highest)])

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from flagger.message import SPAM
-from flagger.model.facts import STARTER, Source, Thresholds
-from flagger.model.file import load_model, with_facts, with_id
+from flagger.model.facts import Source, Thresholds
+from flagger.model.file import with_facts, with_id
 from flagger.model.model import Model, scores_of, silenced
 from flagger.recipes import Recipe, is_adjustable
-from flagger.training.blend import scaled, starters_logits
+from flagger.training.blend import scaled
 from flagger.training.corpus import Corpus
 from flagger.training.log_model import train_logs
 from flagger.training.measures import outcome_at_cuts
@@ -24,14 +24,17 @@ def build(
     rates: Mapping[str, float] = {},
     sources: Sequence[Source] = (),
     progress: Callable[[int, int], object] = lambda done, total: None,
-    may_use_starter: bool = True,
+    starter: Model | None = None,
     keeps_spam: bool = False,
 ) -> Trained:
-    """Train a model. If it `keeps_spam` and has no examples of it, it inherits the starter's."""
+    """Train a model, on top of the `starter` if the recipe allows that.
+
+    If it `keeps_spam` and has no examples of it, it inherits the starter's.
+    """
     if recipe.classifier.kind == "novelty":
         return train_logs(corpus, recipe, sources)
-    uses_starter = may_use_starter and is_adjustable(recipe.features, recipe.classifier)
-    starter = load_model(STARTER) if uses_starter else None
+    if not is_adjustable(recipe.features, recipe.classifier):
+        starter = None
     trained = train(corpus, recipe, rates, sources, progress, starter=starter)
     if starter and keeps_spam and SPAM not in trained.model.facts.labels:
         return _inheriting_spam(trained, corpus, starter, false_positive_rate(SPAM, rates))
@@ -40,8 +43,9 @@ def build(
 
 def _inheriting_spam(trained: Trained, corpus: Corpus, starter: Model, rate: float) -> Trained:
     model, facts, rows = trained.model, trained.model.facts, trained.held_out_rows
-    theirs = starters_logits(starter, [corpus.messages[row] for row in rows], is_gated=True)
-    needed = upper_cut(scores_of(theirs[~trained.held_out.labelled, None])[0], rate)
+    scored = starter.first_margins([corpus.messages[row] for row in rows])
+    theirs = starter.unadjusted_logits(scored)
+    needed = upper_cut(scores_of(theirs[~trained.held_out.labelled])[0], rate)
     cut = max(starter.facts.thresholds.upper[SPAM], needed or 0)
     # The base and the intercept undo the model's calibration, which leaves the starter's own.
     slope, offset = facts.calibration.slope, facts.calibration.offset

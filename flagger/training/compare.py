@@ -8,7 +8,8 @@ from joblib import Parallel, delayed
 
 from flagger.errors import FlaggerError
 from flagger.formats.batch import Batch
-from flagger.model.file import encode_model
+from flagger.model.facts import STARTER
+from flagger.model.file import encode_model, load_model
 from flagger.recipes import Recipe
 from flagger.training.build import build
 from flagger.training.corpus import Corpus
@@ -35,7 +36,7 @@ def compare(corpus: Corpus, recipes: Sequence[Recipe], workers: int) -> Iterator
 
 def _try(corpus: Corpus, recipe: Recipe) -> Result:
     try:
-        model, held_out, *_ = build(corpus, recipe)
+        model, held_out, *_ = build(corpus, recipe, starter=load_model(STARTER))
     except FlaggerError as error:
         return Result(recipe.name, error=str(error))
     batch = Batch.of(corpus.messages[:: len(corpus.messages) // _TIMED_MESSAGES + 1])

@@ -11,7 +11,7 @@ from flagger.config import Config
 from flagger.errors import DataError
 from flagger.formats.batch import Batch
 from flagger.message import CLEAN, FIXED_VERDICTS
-from flagger.model.facts import Source, Thresholds, live_path
+from flagger.model.facts import STARTER, Source, Thresholds, live_path
 from flagger.model.file import load_model
 from flagger.model.model import Model
 from flagger.recipes import Recipe
@@ -110,12 +110,12 @@ def _replay(
     names = FIXED_VERDICTS + tuple(label for label in corpus.sizes() if label != CLEAN)
     bounds = np.unique(np.linspace(0, len(order), _REPLAY_STEPS + 1).astype(int))[1:].tolist()
     scored: list[int] = []
-    parts = []
+    parts, starter = [], load_model(STARTER)
     for step, (start, end) in enumerate(itertools.pairwise(bounds)):
         progress(step, len(bounds) - 1)
         past = corpus.select(order[:start])
         if CLEAN in past.sizes() and len(past.sizes()) > 1:
-            model = build(past, recipe, rates).model
+            model = build(past, recipe, rates, starter=starter).model
             outcome = outcome_of(model, corpus.select(order[start:end]))
             codes = np.array([names.index(name) for name in outcome.names])
             parts.append((codes[outcome.truths], codes[outcome.verdicts], outcome.scores))

@@ -111,10 +111,10 @@ def compare_held_out(
 
 def _held_out(model: Model, examples: Corpus, logits: Doubles) -> Outcome:
     """With the adjustment added to the log odds that the examples had while held out."""
-    scored = model.margins(model.scorer.tokeniser.readings(Batch.of(examples.messages)))
+    scored = model.first_margins(examples.messages)
     unadjusted = model.unadjusted_logits(scored)
-    unadjusted[: len(logits), : logits.shape[1]] = logits
-    deciding = model.logits(scored, model.facts.thresholds, unadjusted)[: len(logits)]
+    unadjusted[:, : logits.shape[1]] = logits
+    deciding = model.logits(scored, model.facts.thresholds, unadjusted)
     return outcome_at_cuts(model.facts, deciding, examples.labels)
 
 

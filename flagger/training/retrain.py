@@ -12,7 +12,6 @@ from flagger.config import Config
 from flagger.errors import DataError, FlaggerError, ModelError, describe
 from flagger.feedback import traffic
 from flagger.feedback.store import Example, read_examples
-from flagger.formats.batch import Batch
 from flagger.message import CLEAN, SPAM, Message
 from flagger.model.facts import NEVER, STARTER, Source, read_facts
 from flagger.model.file import encode_model, load_model, with_facts
@@ -146,7 +145,7 @@ class _Retrain:
             _refuse(list(guard.objections_to_data(self._yardstick, corpus)))
         keeps_spam = live is not None and live.facts.least_coverage > 0
         trained = build(
-            corpus, recipe, self._rates, sources, audience.fitting, keeps_spam=keeps_spam
+            corpus, recipe, self._rates, sources, audience.fitting, self._starter, keeps_spam
         )
         audience.trained(corpus, trained)
         if not are_added:
@@ -222,10 +221,10 @@ def _contradicting(corrections: Sequence[Example], model: Model, anchors: Anchor
     """The corrections that would be distrusted among the sources' examples."""
     if not anchors.labels:
         return []
-    batch = Batch.of([Message(example.text, example.fields) for example in corrections])
-    logits = model.unadjusted_logits(model.margins(model.scorer.tokeniser.readings(batch)))
+    messages = [Message(example.text, example.fields) for example in corrections]
+    logits = model.unadjusted_logits(model.first_margins(messages))
     labels = np.array([*(example.label for example in corrections), *anchors.labels])
-    rows = distrusted(np.vstack([logits[: batch.size], anchors.logits]), labels != CLEAN)
+    rows = distrusted(np.vstack([logits, anchors.logits]), labels != CLEAN)
     known = CLEAN, *model.facts.labels
     return [e for e, row in zip(corrections, rows, strict=False) if row and e.label in known]
 

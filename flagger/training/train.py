@@ -111,9 +111,10 @@ def train(
     held_out = np.concatenate([every_row[:0], *folds])
     labelled = classes[held_out] > 0
     held_out_margins, base = np.vstack(margins), None
+    checksums = fingerprints(corpus.messages)
     if starter and SPAM in labels:
         own = held_out_margins[:, labels.index(SPAM)]
-        is_known = np.isin(fingerprints(corpus.messages), starter.fingerprints)
+        is_known = np.isin(checksums, starter.fingerprints)
         base, added = weighted_base(starter, corpus, is_known, held_out, own)
         own += added
     trusted = ~distrusted(held_out_margins, labelled)
@@ -148,7 +149,7 @@ def train(
         weighting.scales[kept].astype(np.float32),
         weighting.lengths[kept].astype(np.float32),
         (final.coefficients[order] * weighting.scales[kept, None]).astype(np.float32),
-        np.unique(fingerprints(corpus.messages)),
+        np.unique(checksums),
         Remembered.of(corpus.messages, classes) if is_nearest else NOTHING,
         base,
     )
