@@ -14,7 +14,7 @@ from pathlib import Path
 import corpora
 import numpy as np
 
-from flagger.formats.batch import Batch
+from flagger.decode.batch import Batch
 from flagger.message import CLEAN, Message
 from flagger.recipes import RECIPES
 from flagger.training.evaluate import outcome_of

@@ -6,8 +6,8 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from flagger.formats import labels
-from flagger.formats.mail import read_message
+from flagger.decode import labels
+from flagger.decode.mail import read_message
 from flagger.message import Message
 from flagger.training.corpus import Corpus
 

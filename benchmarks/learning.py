@@ -20,7 +20,7 @@ import corpora
 import starter
 
 import flagger
-from flagger.formats import labels
+from flagger.decode import labels
 from flagger.message import CLEAN, SPAM
 from flagger.model.file import encode_model
 

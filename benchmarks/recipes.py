@@ -15,8 +15,8 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from speed import FLAGGER, best_seconds, distinct_lines
 
 import flagger
-from flagger.formats.files import read_labelled_file
-from flagger.formats.options import ReadOptions
+from flagger.decode.files import read_labelled_file
+from flagger.decode.options import ReadOptions
 from flagger.recipes import RECIPES
 
 # Accuracy on the test half, of the same method built from scikit-learn, mecab-ko and gensim.

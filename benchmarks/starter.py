@@ -15,12 +15,12 @@ import corpora
 import msgspec
 import numpy as np
 
-from flagger.features import sheet
-from flagger.formats.batch import Batch
-from flagger.formats.mail import read_message
+from flagger.decode.batch import Batch
+from flagger.decode.mail import read_message
+from flagger.features import term_buffer
 from flagger.message import CLEAN, SPAM, Message
-from flagger.model.facts import STARTER, Thresholds
 from flagger.model.file import encode_model, with_id
+from flagger.model.metadata import STARTER, Thresholds
 from flagger.recipes import RECIPES
 from flagger.training.corpus import Corpus
 from flagger.training.evaluate import outcome_of
@@ -64,11 +64,11 @@ def present_day(name):
 def keep(counts, frequencies):
     """Words, pairs and a few shapes. Case, punctuation and headers mostly identify the corpus."""
     kinds = counts.dictionary.kinds
-    kept = np.isin(kinds, (sheet.WORD, sheet.PHRASE, sheet.SHAPE))
+    kept = np.isin(kinds, (term_buffer.WORD, term_buffer.PHRASE, term_buffer.SHAPE))
     kept &= frequencies >= FEWEST_MESSAGES
     terms = np.flatnonzero(kept)
     for term, spelling in zip(terms, counts.dictionary.select(terms).spellings(), strict=True):
-        pattern = NUMBER if kinds[term] == sheet.SHAPE else PLAIN
+        pattern = NUMBER if kinds[term] == term_buffer.SHAPE else PLAIN
         kept[term] = bool(pattern.fullmatch(spelling)) and NEUTRAL.isdisjoint(spelling.split())
     return kept
 
@@ -89,18 +89,18 @@ def examples(folder, names):
 
 def build(folder, names):
     trained = train(examples(folder, names), RECIPE, keep=keep)
-    model, fitted = trained.model, trained.model.facts.calibration
+    model, fitted = trained.model, trained.model.metadata.calibration
     # No example is distrusted here: the clean ones that look like spam keep the starter modest.
     margins = (trained.logits - fitted.offset) / fitted.slope
-    facts = msgspec.structs.replace(
-        model.facts,
+    metadata = msgspec.structs.replace(
+        model.metadata,
         calibration=fit_calibration(margins, trained.held_out.labelled),
         thresholds=CUTS,
         least_coverage=LEAST_COVERAGE,
     )
     # Of the corpora's messages as users have them, with their addresses.
     known = [fingerprints(corpora.load(folder, name, "train").messages) for name in names]
-    return with_id(replace(model, facts=facts, fingerprints=np.unique(np.concatenate(known))))
+    return with_id(replace(model, metadata=metadata, fingerprints=np.unique(np.concatenate(known))))
 
 
 def shares(model, messages):
@@ -158,7 +158,7 @@ def main():
         return
     model = build(arguments.corpora, NAMES)
     STARTER.write_bytes(encode_model(model, compress=True))
-    print(f"{model.facts.id}: {len(model.lengths):,} features, {STARTER.stat().st_size:,} bytes")
+    print(f"{model.metadata.id}: {len(model.lengths):,} features, {STARTER.stat().st_size:,} bytes")
     print("Present-day clean, spam | unsure:", shares(model, [*present_day("clean-check.jsonl")]))
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flagger.decode.texts import Text, as_message, as_messages, batch_of
 from flagger.errors import DataError
-from flagger.formats.texts import Text, as_message, as_messages, batch_of
 from flagger.model import explain as explaining
 from flagger.model import model as core
-from flagger.model.facts import STARTER
 from flagger.model.file import encode_model, load_model
+from flagger.model.metadata import STARTER
 from flagger.recipes import find_recipe
-from flagger.transport import model_store
+from flagger.state import model_store
 
 
 class Model:
@@ -25,16 +25,16 @@ class Model:
         self._model = model
 
     def __repr__(self) -> str:
-        return f"<flagger.Model {self.id}: {self._model.facts.recipe}, {', '.join(self.labels)}>"
+        return f"<flagger.Model {self.id}: {self._model.metadata.recipe}, {', '.join(self.labels)}>"
 
     @property
     def id(self) -> str:
         """As in verdict records."""
-        return self._model.facts.id
+        return self._model.metadata.id
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self._model.facts.labels
+        return self._model.metadata.labels
 
     def score(self, texts: Iterable[Text]) -> NDArray[np.float64]:
         """Each text's probability of not being clean."""

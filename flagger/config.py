@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin,
 import msgspec
 from msgspec import Meta
 
-from flagger.charsets import decode_saved
+from flagger.decode.charsets import decode_saved
 from flagger.errors import ConfigError, Unreadable, describe
 from flagger.recipes import Classifier, Features
 

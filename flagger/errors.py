@@ -1,5 +1,8 @@
 """Errors whose message is meant for the user, each with the exit code it causes."""
 
+import importlib
+from typing import Any
+
 
 class FlaggerError(Exception):
     exit_code = 1
@@ -39,3 +42,23 @@ def describe(error: Exception) -> str:
         path = error.filename2 or error.filename
         return f"{path}: {error.strerror}" if path else error.strerror
     return str(error)
+
+
+_EXTRA_OF_MODULE = {
+    "gensim": "word2vec",
+    "mecab_ko": "korean",
+    "simplemma": "lemmas",
+    "aiohttp": "http",
+    "prometheus_client": "http",
+    "redis": "redis",
+}
+
+
+def import_extra(module: str, needed_by: str = "this recipe") -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise MissingExtra(
+            f"{needed_by} needs {module}; in flagger's source folder, run: "
+            f'pip install ".[{_EXTRA_OF_MODULE[module]}]"'
+        ) from None

@@ -9,13 +9,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from flagger.decode.texts import Text, batch_of
 from flagger.errors import ConfigError, DataError
-from flagger.features import sheet, weighting
+from flagger.features import term_buffer, weighting
 from flagger.features.counting import count_terms
 from flagger.features.tokeniser import Tokeniser, with_stop_lists
 from flagger.features.vocabulary import Vocabulary
 from flagger.features.word_vectors import fit_vectors
-from flagger.formats.texts import Text, batch_of
 from flagger.model.explain import kind_name
 from flagger.recipes import find_recipe
 
@@ -107,5 +107,5 @@ class Vectorizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _name(kind: int, spelling: str) -> str:
-    is_plain = kind in (sheet.WORD, sheet.PHRASE, sheet.CHARACTERS)
+    is_plain = kind in (term_buffer.WORD, term_buffer.PHRASE, term_buffer.CHARACTERS)
     return spelling if is_plain else f"{kind_name(kind)}: {spelling}"

@@ -10,13 +10,14 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["flagger.formats"]):
-    from flagger.formats import lines, mail, marking, tables
-    from flagger.formats.options import ReadOptions
+with atheris.instrument_imports(include=["flagger.decode"]):
+    from flagger.decode import lines, mail, tables
+    from flagger.decode.options import ReadOptions
+    from flagger.judge import marking
 
 from flagger.config import load_config
 from flagger.errors import Unreadable
-from flagger.pipeline.live import load_judge
+from flagger.judge.live import load_judge
 
 judge = load_judge(load_config(), print)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from support import LABELLED, ROOT, mail
 
-from flagger.formats.batch import Batch
-from flagger.formats.mail import read_message
-from flagger.model.facts import STARTER
+from flagger.decode.batch import Batch
+from flagger.decode.mail import read_message
 from flagger.model.file import load_model
+from flagger.model.metadata import STARTER
 
 LIVE = Path("state/model.npz")
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from support import CLEAN_TEXT, FLAGGER, ROOT, SAMPLES, SPAM_TEXT, flagger, mail, queued, records
 
-from flagger.model.facts import STARTER
 from flagger.model.file import load_model
+from flagger.model.metadata import STARTER
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 

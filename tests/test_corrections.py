@@ -24,11 +24,11 @@ from support import (
 )
 
 from flagger.config import Rule
-from flagger.formats.batch import Batch
+from flagger.decode.batch import Batch
+from flagger.judge.rules import Rules
 from flagger.message import Message
-from flagger.model.facts import STARTER, read_facts
 from flagger.model.file import load_model
-from flagger.pipeline.rules import Rules
+from flagger.model.metadata import STARTER, read_metadata
 
 LIVE = Path("state/model.npz")
 
@@ -113,7 +113,7 @@ def test_a_correction_replaces_its_row_in_a_source():
     flagger("retrain", "data.csv")
     flagger("learn", "clean", "--text", "see you")
     flagger("retrain")
-    assert read_facts(LIVE).examples == {"clean": 2, "spam": 1}
+    assert read_metadata(LIVE).examples == {"clean": 2, "spam": 1}
 
 
 def test_our_own_verdicts_are_no_labels():

@@ -12,10 +12,10 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from support import CLEAN_TEXT, CLEAN_WORDS, SPAM_TEXT, SPAM_WORDS
 
+from flagger.decode.batch import Batch
 from flagger.features.counting import count_terms
 from flagger.features.tokeniser import Tokeniser
 from flagger.features.weighting import fit_weighting, messages_with, weighted_parts, weighted_terms
-from flagger.formats.batch import Batch
 from flagger.message import Message, Origin
 from flagger.model.explain import explain
 from flagger.model.file import load_model
@@ -38,7 +38,7 @@ def trained(recipe, examples, labels):
 def margins(model, examples):
     return (
         model.scorer.score(model.scorer.tokeniser.readings(Batch.of(examples))).margins
-        + model.facts.intercepts
+        + model.metadata.intercepts
     )
 
 

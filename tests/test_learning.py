@@ -18,12 +18,12 @@ from support import LABELLED, RELEASED, SAMPLES, flagger, queued, records
 import flagger as api
 from flagger.cli.summaries import Console
 from flagger.config import load_config
-from flagger.feedback import store
-from flagger.formats.batch import Batch
-from flagger.formats.mail import read_message
+from flagger.decode.batch import Batch
+from flagger.decode.mail import read_message
 from flagger.model.explain import explain
-from flagger.model.facts import STARTER, read_facts
 from flagger.model.file import load_model
+from flagger.model.metadata import STARTER, read_metadata
+from flagger.state import store
 from flagger.training.hashed_rows import HashedRows
 from flagger.training.retrain import Request, retrain
 
@@ -71,10 +71,10 @@ def test_lopsided_corrections_with_no_traffic_do_no_harm(counts, as_mail):
     printed = flagger("retrain").stdout.decode()
     assert "%" not in printed
     assert_no_worse(figures(test), before)
-    facts, starters = read_facts(LIVE), read_facts(STARTER)
-    assert facts.learned == counts
-    assert (facts.calibration, facts.thresholds.lower) == (starters.calibration, 0.2)
-    assert facts.thresholds.upper["spam"] == starters.thresholds.upper["spam"]
+    metadata, starters = read_metadata(LIVE), read_metadata(STARTER)
+    assert metadata.learned == counts
+    assert (metadata.calibration, metadata.thresholds.lower) == (starters.calibration, 0.2)
+    assert metadata.thresholds.upper["spam"] == starters.thresholds.upper["spam"]
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +154,7 @@ def test_without_traffic_a_resemblance_is_unsure_and_the_explanation_says_why():
     model = load_model(LIVE)
     explanation = explain(model, read_message(b"free zorblat for your garden today"))
     assert "caution" in {clue.field for clue in explanation.clues}
-    logit = model.facts.calibration.logits(explanation.margin)
+    logit = model.metadata.calibration.logits(explanation.margin)
     (score,) = api.load(LIVE).score([explanation.text])
     assert 1 / (1 + np.exp(-logit)) == pytest.approx(score, abs=1e-4)
 
@@ -247,7 +247,7 @@ def test_a_source_without_spam_keeps_the_starters():
 def test_a_larger_source_with_several_labels_builds_on_the_starter():
     flagger("retrain", LABELLED)
     model = load_model(LIVE)
-    assert (model.facts.labels, model.base.facts.labels) == (("flagged", "spam"), ("spam",))
+    assert (model.metadata.labels, model.base.metadata.labels) == (("flagged", "spam"), ("spam",))
 
 
 def test_the_length_of_a_text_does_not_decide_in_a_small_set():
@@ -274,11 +274,11 @@ def test_cuts_survive_a_few_wrong_labels_which_are_named():
 
 def test_wrong_rescues_leave_a_trained_models_cuts_alone_and_are_named(sites):
     shutil.copytree(sites["trained", False], "state")
-    before, facts = figures(TEST), read_facts(LIVE)
+    before, metadata = figures(TEST), read_metadata(LIVE)
     teach(("clean", raw) for _, raw in of("spam", stream(20, "drags"))[:2])
     printed = flagger("retrain").stdout.decode()
     assert re.search(r"corrections look wrong.*\n  clean +taught 20", printed)
-    assert read_facts(LIVE).thresholds == facts.thresholds
+    assert read_metadata(LIVE).thresholds == metadata.thresholds
     assert_no_worse(figures(TEST), before)
 
 
@@ -301,9 +301,9 @@ def test_corrections_count_with_a_named_source_unless_left_out(recipe):
     arguments = "retrain", "--recipe", recipe, save("source.jsonl", stream(200, "source"))
     teach(mistakes(stream(20, "days")))
     assert b"from 200 held-out" in flagger(*arguments).stdout
-    assert read_facts(LIVE).learned
+    assert read_metadata(LIVE).learned
     flagger(*arguments, "--no-corrections")
-    assert not read_facts(LIVE).learned
+    assert not read_metadata(LIVE).learned
 
 
 def test_the_gate_compares_verdicts_at_the_cuts():
@@ -347,7 +347,7 @@ def released_model(name):
     """These were written by flagger 0.1.0, with a small model in the starter's place."""
     LIVE.parent.mkdir(exist_ok=True)
     LIVE.write_bytes(lzma.decompress((RELEASED / f"model-{name}.npz.xz").read_bytes()))
-    assert read_facts(LIVE).format == 1
+    assert read_metadata(LIVE).format == 1
 
 
 @pytest.mark.parametrize("name", ["three-labels", "on-a-starter", "other-terms", "starter"])
@@ -363,7 +363,7 @@ def test_a_released_model_of_corrections_alone_is_rebuilt_on_the_starter():
     released_model("on-a-starter")
     shutil.copy(RELEASED / "examples-schema-1.db", "state/examples.db")
     flagger("retrain")
-    assert read_facts(LIVE).rests_on_starter
+    assert read_metadata(LIVE).rests_on_starter
     assert_no_worse(figures(TEST), figures(TEST, STARTER))
 
 
@@ -372,10 +372,10 @@ def test_a_model_without_sources_takes_corrections_and_gives_them_up():
     before = verdicts(TEST)
     flagger("learn", "other", "--text", "zorblat quux")
     flagger("retrain")
-    assert read_facts(LIVE).labels == ("flagged", "spam", "other")
+    assert read_metadata(LIVE).labels == ("flagged", "spam", "other")
     flagger("forget", "--text", "zorblat quux")
     flagger("retrain")
-    assert read_facts(LIVE).labels == ("flagged", "spam")
+    assert read_metadata(LIVE).labels == ("flagged", "spam")
     assert (verdicts(TEST) == before).all()
 
 

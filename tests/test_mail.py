@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CLEAN_TEXT, SAMPLES, SPAM_TEXT, flagger, mail, multipart, records, with_fault
 
+from flagger.decode import limits, mime
+from flagger.decode.batch import Batch
+from flagger.decode.html import read_html
+from flagger.decode.mail import read_message
 from flagger.errors import Unreadable
-from flagger.formats import limits, mime
-from flagger.formats.batch import Batch
-from flagger.formats.html import read_html
-from flagger.formats.mail import read_message
 from flagger.model.file import load_model
 
 HTML = "Content-Type: text/html"
@@ -244,6 +244,6 @@ def test_the_pass_through_asks_for_a_retry_when_the_model_is_missing():
 
 
 def test_the_pass_through_asks_for_a_retry_after_an_unforeseen_error():
-    fault = with_fault("from flagger.pipeline.judge import Judge\nJudge.messages = None")
+    fault = with_fault("from flagger.judge.judge import Judge\nJudge.messages = None")
     done = flagger("filter", "--format", "mail", stdin=mail("hi"), command=fault, code=75)
     assert (done.stdout, b"TypeError" in done.stderr) == (b"", True)

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from support import SPAM_TEXT, records
 
 from flagger.config import Settings
-from flagger.formats import limits
-from flagger.formats.lines import frame
-from flagger.formats.spans import pack
+from flagger.decode import limits
+from flagger.decode.lines import frame
+from flagger.decode.spans import pack
+from flagger.judge.judge import Judge
+from flagger.judge.records import render
 from flagger.model.file import load_model
-from flagger.pipeline.judge import Judge
-from flagger.pipeline.records import render
 
 
 @pytest.fixture(scope="module")

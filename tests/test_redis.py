@@ -38,7 +38,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs 
 
 MESSAGES = int(os.environ.get("FLAGGER_MESSAGES", "60000"))
 IN = "{flagger}:in"
-IMPATIENT = "from flagger.transport.broker import streams; streams.RECLAIM_SECONDS = 1\n"
+IMPATIENT = "from flagger.redis import streams; streams.RECLAIM_SECONDS = 1\n"
 
 
 class Server:
@@ -184,7 +184,7 @@ def test_a_full_broker_is_still_drained(broker, model):
 STALL = """
 import signal
 import sqlite3
-from flagger.transport.broker.streams import Consumer
+from flagger.redis.streams import Consumer
 finish = Consumer.finish
 def stalling(self, results):
     Consumer.finish = finish

@@ -11,11 +11,11 @@ import pytest
 from lxml import html
 from support import CLEAN_WORDS, LABELLED, SPAM_TEXT, SPAM_WORDS, flagger, mail, records
 
+from flagger.decode.batch import Batch
 from flagger.features.counting import count_terms
 from flagger.features.tokeniser import Tokeniser
-from flagger.formats.batch import Batch
 from flagger.message import Message
-from flagger.model.facts import STARTER, Source, read_facts
+from flagger.model.metadata import STARTER, Source, read_metadata
 from flagger.recipes import RECIPES, find_recipe
 from flagger.training import factored, fit
 from flagger.training.corpus import read_corpus
@@ -71,7 +71,7 @@ def test_a_bare_retrain_cannot_forget_a_source(examples):
     Path("config.yaml").write_text("training: {sources: [second.jsonl], labels: {spam: junk}}")
     write("second.jsonl", examples[200:])
     flagger("retrain")
-    assert read_facts(LIVE).examples == {"clean": 150, "junk": 150}
+    assert read_metadata(LIVE).examples == {"clean": 150, "junk": 150}
     os.remove("first.jsonl")
     assert b"first.jsonl" in flagger("retrain", code=1).stderr
 
@@ -215,7 +215,7 @@ def test_rows_that_are_never_built_get_scikit_learns_fit(monkeypatch, class_weig
     monkeypatch.setattr(fit, "_MOST_CELLS", 1)
     monkeypatch.setattr(factored, "_TOLERANCE", 1e-7)
     unbuilt = train(corpus, recipe)
-    assert unbuilt.model.facts.id != built.model.facts.id
+    assert unbuilt.model.metadata.id != built.model.metadata.id
     assert unbuilt.held_out.scores == pytest.approx(built.held_out.scores, abs=0.01)
 
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import mail, maildir
 
+from flagger.decode.options import ReadOptions
 from flagger.errors import DataError
-from flagger.formats.options import ReadOptions
 from flagger.training.corpus import parse_source, read_corpus
 
 ROWS = [

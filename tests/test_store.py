@@ -30,11 +30,11 @@ from support import (
     with_fault,
 )
 
+from flagger.decode.mail import read_message
 from flagger.errors import FlaggerError
-from flagger.feedback import store
-from flagger.formats.mail import read_message
+from flagger.judge.corrections import Corrections
 from flagger.message import Message, is_label
-from flagger.pipeline.corrections import Corrections
+from flagger.state import store
 
 STORE = Path("state/examples.db")
 OLD_VERDICTS = json.loads((RELEASED / "examples-schema-1.json").read_text())["verdicts"]
@@ -44,7 +44,7 @@ OLD_LABELS = [each["corrected"] for each in OLD_VERDICTS]
 # At its last step, with so small a cache that the file has been written to.
 DIE_IN_MIGRATION = """
 import sqlite3
-from flagger.feedback import database
+from flagger.state import database
 connect, database._EXAMPLES_VIEW = sqlite3.connect, "SELECT die()"
 def deadly(*arguments, **options):
     connection = connect(*arguments, **options)
@@ -112,7 +112,7 @@ def test_the_listing_is_harmless_and_the_export_restores_everything(model, schem
     teach("clean", raw, "ann")
     listing = flagger("corrections").stdout.decode().splitlines()
     assert len(listing) == 7 and all(map(str.isprintable, listing))
-    assert listing[0].split()[2:5] == ["spam", "(everyone)", "desk@parcels.example:"]
+    assert listing[0].split()[2:5] == ["spam", "(everyone)", "batcher@parcels.example:"]
     assert flagger("corrections", "--user", "Ann").stdout.decode().splitlines() == listing[-1:]
     export = flagger("corrections", "--json").stdout
     assert export.isascii() and base64.b64decode(records(export)[-1]["raw"]) == raw

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CLEAN_TEXT, SPAM_TEXT, corrected, delivered, flagger, mail, taught, teach
 
-from flagger.features.gist import gist_of, gist_sum
-from flagger.features.packed_gists import gist_sums
-from flagger.feedback.store import key_of, read_examples
-from flagger.formats.mail import read_message
-from flagger.formats.spans import pack
+from flagger.decode.mail import read_message
+from flagger.decode.spans import pack
+from flagger.features.fuzzy_hash import fuzzy_hash, fuzzy_text
+from flagger.features.packed_fuzzy_hashes import fuzzy_hashes
+from flagger.state.store import key_of, read_examples
 
 HTML = "Content-Type: text/html"
 PASSED = "Authentication-Results: mx.example.org; spf=pass; dkim=pass header.d=shop.example"
@@ -202,5 +202,5 @@ def test_training_reads_only_what_users_do_not_dispute():
 
 @given(st.lists(st.text().map(str.encode) | st.sampled_from([b"\xff a", b"\xea\xb0", b"\xc3("])))
 def test_the_kernel_sums_a_gist_as_learn_does(texts):
-    expected = [gist_sum(gist_of(text.decode(errors="replace"))) for text in texts]
-    assert gist_sums(pack(texts)).tolist() == expected
+    expected = [fuzzy_hash(fuzzy_text(text.decode(errors="replace"))) for text in texts]
+    assert fuzzy_hashes(pack(texts)).tolist() == expected

@@ -29,9 +29,9 @@ def command(
 ) -> None:
     """Score files, folders, mboxes or the rows of a table. Moves nothing."""
     from flagger.cli import verdict_views
-    from flagger.formats.options import ReadOptions
-    from flagger.pipeline.checking import check_paths
-    from flagger.pipeline.live import load_judge
+    from flagger.daemon.checking import check_paths
+    from flagger.decode.options import ReadOptions
+    from flagger.judge.live import load_judge
 
     loaded = load_config(config, model=model, text_fields=text_fields)
     view = verdict_views.as_json if as_json else verdict_views.as_text

@@ -39,7 +39,7 @@ def command(
     recipes = [find_recipe(name) for name in names or RECIPES if names or name != "logs"]
 
     from flagger.cli.summaries import Console
-    from flagger.pipeline.stream import worker_count
+    from flagger.daemon.stream import worker_count
     from flagger.training.compare import compare
     from flagger.training.corpus import parse_sources, read_corpus
 

@@ -11,7 +11,7 @@ from flagger.cli.terminal import harmless, write_out
 from flagger.config import load_config
 
 if TYPE_CHECKING:
-    from flagger.feedback.database import Correction
+    from flagger.state.database import Correction
 
 _SHOWN_CHARS = 80
 
@@ -27,8 +27,8 @@ def command(
     as_json: bool, export: IO[bytes] | None, user: str | None, config: Path | None, **flags: Any
 ) -> None:
     """List what was taught, by whom and when, the oldest first."""
-    from flagger.feedback import store
-    from flagger.feedback.export import exported, imported
+    from flagger.state import store
+    from flagger.state.export import exported, imported
 
     if export and (as_json or user):
         raise click.UsageError("--import goes without --json and --user")
@@ -44,9 +44,9 @@ def command(
 
 
 def _line(correction: "Correction") -> bytes:
-    from flagger.feedback.export import shown_date
-    from flagger.feedback.senders import author_of
     from flagger.message import Message
+    from flagger.state.export import shown_date
+    from flagger.state.senders import author_of
 
     when = shown_date(correction.time)
     author = author_of(Message(correction.text, correction.fields))[:_SHOWN_CHARS]

@@ -18,11 +18,11 @@ def command(
 ) -> None:
     """List the model's most frequent terms, with their counts, idf and weights."""
     from flagger.model import listing
-    from flagger.model.facts import live_path
     from flagger.model.file import load_model
+    from flagger.model.metadata import live_path
 
     live = load_model(live_path(load_config(config, model=model)))
-    labels = live.facts.labels
+    labels = live.metadata.labels
     lists = (
         {side: listing.strongest(live, side, top or None) for side in (*labels, "clean")}
         if strongest

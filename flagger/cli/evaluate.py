@@ -35,10 +35,10 @@ def command(
     loaded = load_config(config, model=model, text_fields=text_fields)
 
     from flagger.cli.summaries import Console, evaluation_lines
+    from flagger.disk import private_opener
     from flagger.training.corpus import parse_sources
     from flagger.training.evaluate import evaluate
     from flagger.training.report import report_page
-    from flagger.transport.disk import private_opener
 
     console = Console(to_stderr=as_json)
     evaluation = evaluate(loaded, parse_sources(loaded, specs, **reading), replay, console)

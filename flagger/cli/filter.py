@@ -42,10 +42,10 @@ def command(
 
 
 def _filter_mail(config: Path | None, model: Path | None, user: str | None) -> None:
-    from flagger.pipeline.live import load_judge
-    from flagger.pipeline.passthrough import pass_through, recipient
-    from flagger.pipeline.sampling import sampler_for
-    from flagger.transport.stdio import write_all
+    from flagger.disk import write_all
+    from flagger.judge.live import load_judge
+    from flagger.judge.marks import pass_through, recipient
+    from flagger.judge.sampling import sampler_for
 
     try:
         loaded = load_config(config, model=model)

@@ -5,7 +5,7 @@ import click
 
 from flagger.cli import options
 from flagger.config import default_config_text, load_config
-from flagger.transport.disk import make_folder
+from flagger.disk import make_folder
 
 
 @click.command("init")

@@ -32,8 +32,8 @@ def command(
     **flags: Any,
 ) -> None:
     """Correct a verdict: at once, and for the next retrain. A PATH of - is a mail on stdin."""
-    from flagger.feedback import store
-    from flagger.formats.labels import label_to_teach
+    from flagger.decode.labels import label_to_teach
+    from flagger.state import store
 
     name = label_to_teach(label)
     loaded = load_config(config, **flags)
@@ -57,7 +57,7 @@ def forget(
     **flags: Any,
 ) -> None:
     """Erase a learned message. Its influence on the model ends at the next retrain."""
-    from flagger.feedback import store
+    from flagger.state import store
 
     loaded = load_config(config, **flags)
     with sharing_corrections(loaded):
@@ -66,12 +66,12 @@ def forget(
 
 
 def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) -> Iterator[Message]:
-    from flagger.feedback.store import teachable
-    from flagger.formats.files import Item, read_file
-    from flagger.formats.folders import files_of
-    from flagger.formats.journal import text_of_line
-    from flagger.formats.mail import read_message
-    from flagger.formats.options import ReadOptions
+    from flagger.decode.files import Item, read_file
+    from flagger.decode.folders import files_of
+    from flagger.decode.journal import text_of_line
+    from flagger.decode.mail import read_message
+    from flagger.decode.options import ReadOptions
+    from flagger.state.store import teachable
 
     if not paths and not texts:
         raise click.UsageError("name a PATH, or - for stdin, or give --text")

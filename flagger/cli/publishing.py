@@ -10,8 +10,8 @@ from flagger.errors import FlaggerError
 
 
 def share_corrections(config: Config) -> None:
-    from flagger.feedback.sharing import share
-    from flagger.transport.broker.connection import shards
+    from flagger.redis.connection import shards
+    from flagger.redis.sharing import share
 
     for shard in shards(config):
         share(config.examples, shard)
@@ -23,7 +23,7 @@ def sharing_corrections(config: Config) -> Iterator[None]:
     if not config.settings.redis:
         yield
         return
-    from flagger.transport.broker.connection import BrokerError
+    from flagger.redis.connection import BrokerError
 
     with contextlib.suppress(BrokerError):
         share_corrections(config)
@@ -41,9 +41,9 @@ def publishing(config: Config, is_wanted: bool) -> Iterator[None]:
         share_corrections(config)
     yield
     if is_wanted:
-        from flagger.model.facts import live_path
-        from flagger.transport.broker.connection import shards
-        from flagger.transport.broker.publication import publish
+        from flagger.model.metadata import live_path
+        from flagger.redis.connection import shards
+        from flagger.redis.publication import publish
 
         found = shards(config)
         id = publish(found, live_path(config))

@@ -16,9 +16,9 @@ from flagger.errors import ModelError
 @options.common
 def command(starter: bool, publish: bool, config: Path | None, **flags: Any) -> None:
     """Go back to the previous model, or if there is none, the starter. A second undoes it."""
-    from flagger.model.facts import STARTER
     from flagger.model.file import load_model
-    from flagger.transport import model_store
+    from flagger.model.metadata import STARTER
+    from flagger.state import model_store
 
     loaded = load_config(config, **flags)
     live = loaded.model
@@ -31,4 +31,4 @@ def command(starter: bool, publish: bool, config: Path | None, **flags: Any) -> 
         if not live.exists() or live.read_bytes() != content:
             model_store.restore(live, content)
         name = "The starter model" if content == STARTER.read_bytes() else "Model"
-        click.echo(f"{name} {restored.facts.id} is live at {live}.")
+        click.echo(f"{name} {restored.metadata.id} is live at {live}.")

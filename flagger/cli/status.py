@@ -13,8 +13,8 @@ from flagger.errors import FlaggerError, describe
 from flagger.message import FIXED_VERDICTS
 
 if TYPE_CHECKING:
-    from flagger.feedback.traffic import Drift
-    from flagger.transport.model_store import RetrainNote
+    from flagger.state.model_store import RetrainNote
+    from flagger.state.traffic import Drift
 
 
 @click.command("status")
@@ -25,23 +25,23 @@ if TYPE_CHECKING:
 @options.common
 def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     """Show the live model, the last retrain, any drift, and what waits in each queue."""
-    from flagger.model.facts import STARTER, live_path, read_facts
-    from flagger.transport.backlog import backlog
-    from flagger.transport.inbox import watched_folder
-    from flagger.transport.model_store import last_retrain
-    from flagger.transport.queues import Queues
+    from flagger.model.metadata import STARTER, live_path, read_metadata
+    from flagger.sinks.backlog import backlog
+    from flagger.sinks.queues import Queues
+    from flagger.sources.inbox.folder import watched_folder
+    from flagger.state.model_store import last_retrain
 
     loaded = load_config(config, **flags)
     path = live_path(loaded)
-    facts = read_facts(path)
-    cuts = facts.thresholds.overridden(loaded.settings.thresholds)
+    metadata = read_metadata(path)
+    cuts = metadata.thresholds.overridden(loaded.settings.thresholds)
     inbox = backlog(watched_folder(loaded.inbox))
     queues = {queue.path.name: backlog(queue.new) for queue in Queues(loaded.queues).existing()}
-    streams = _streams(loaded, FIXED_VERDICTS + facts.labels) if loaded.settings.redis else {}
+    streams = _streams(loaded, FIXED_VERDICTS + metadata.labels) if loaded.settings.redis else {}
     retrain, drift = last_retrain(loaded.retrain_note), _drift(loaded)
     if as_json:
-        model = {"id": facts.id, "path": str(path), "recipe": facts.recipe}
-        model |= {"examples": facts.examples, "upper": cuts.upper, "lower": cuts.lower}  # type: ignore[dict-item]
+        model = {"id": metadata.id, "path": str(path), "recipe": metadata.recipe}
+        model |= {"examples": metadata.examples, "upper": cuts.upper, "lower": cuts.lower}  # type: ignore[dict-item]
         depths = {name: waiting._asdict() for name, waiting in queues.items()}
         found: dict[str, object] = {"model": model, "inbox": inbox._asdict(), "queues": depths}
         found["retrain"] = msgspec.to_builtins(retrain)
@@ -51,11 +51,12 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     age = _duration(time.time() - path.stat().st_mtime)
     lines = [
         f"config     {loaded.file or 'none; using the defaults'}",
-        f"model      {facts.id}, " + ("the starter" if path == STARTER else f"{path}, {age} old"),
-        f"recipe     {facts.recipe}",
-        "examples   " + ", ".join(f"{count:,} {name}" for name, count in facts.examples.items()),
+        f"model      {metadata.id}, "
+        + ("the starter" if path == STARTER else f"{path}, {age} old"),
+        f"recipe     {metadata.recipe}",
+        "examples   " + ", ".join(f"{count:,} {name}" for name, count in metadata.examples.items()),
         f"cuts       {cuts}",
-        *(f"source     {source}" for source in facts.sources),
+        *(f"source     {source}" for source in metadata.sources),
         f"retrain    {_retrain_line(retrain) if retrain else 'none yet'}",
         f"drift      {f'unknown: {drift}' if isinstance(drift, str) else _drift_line(drift)}",
         "",
@@ -80,7 +81,7 @@ def _retrain_line(note: "RetrainNote") -> str:
 
 def _drift(config: Config) -> "Drift | str":
     """The drift, or else why it is not known."""
-    from flagger.feedback import traffic
+    from flagger.state import traffic
 
     if not config.settings.traffic_sample:
         return "traffic_sample is 0"
@@ -99,9 +100,9 @@ def _drift_line(drift: "Drift") -> str:
 
 
 def _streams(config: Config, verdicts: tuple[str, ...]) -> dict[str, Any]:
-    from flagger.transport.broker.connection import shards
-    from flagger.transport.broker.publication import published
-    from flagger.transport.broker.streams import progress
+    from flagger.redis.connection import shards
+    from flagger.redis.publication import published
+    from flagger.redis.streams import progress
 
     found = {}
     for shard in shards(config):

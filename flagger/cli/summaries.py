@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from tqdm import tqdm
 
 from flagger.cli.terminal import harmless
-from flagger.feedback.export import shown_date
-from flagger.feedback.store import Example
+from flagger.disk import write_all
+from flagger.state.export import shown_date
+from flagger.state.store import Example
 from flagger.training.corpus import Corpus
 from flagger.training.evaluate import Evaluation
-from flagger.training.measures import Outcome
+from flagger.training.measures import Measurement
 from flagger.training.train import Trained
-from flagger.transport.stdio import write_all
 
 _FEWEST_FOR_FIGURES = 20
 _MOST_NAMED = 20
@@ -38,7 +38,7 @@ def _named(title: str, examples: list[tuple[str, str]]) -> list[str]:
     return [title, *lines] if lines else []
 
 
-def outcome_lines(outcome: Outcome) -> list[str]:
+def outcome_lines(outcome: Measurement) -> list[str]:
     lines = [f"  {name:38}{value}" for name, value in outcome.figures().items()]
     confusion = outcome.confusion()
     columns = next(iter(confusion.values()))
@@ -49,8 +49,8 @@ def outcome_lines(outcome: Outcome) -> list[str]:
 
 
 def evaluation_lines(evaluation: Evaluation) -> list[str]:
-    facts, outcome = evaluation.model.facts, evaluation.outcome
-    lines = [f"Model {facts.id}: {evaluation.thresholds}", *evaluation.notes, ""]
+    metadata, outcome = evaluation.model.metadata, evaluation.outcome
+    lines = [f"Model {metadata.id}: {evaluation.thresholds}", *evaluation.notes, ""]
     lines += [f"On {len(outcome.scores):,} messages (with 95% intervals):", *outcome_lines(outcome)]
     if mistakes := evaluation.worst_mistakes(10):
         lines += "", "Worst mistakes, which are often wrong labels:"
@@ -77,10 +77,10 @@ class Console:
         self._bar.refresh()
 
     def trained(self, corpus: Corpus, trained: Trained) -> None:
-        facts = trained.model.facts
+        metadata = trained.model.metadata
         self.say(
-            f"Recipe {facts.recipe}, {len(trained.model.lengths):,} features",
-            f"Cuts: {facts.thresholds}",
+            f"Recipe {metadata.recipe}, {len(trained.model.lengths):,} features",
+            f"Cuts: {metadata.thresholds}",
             *trained.notes,
         )
         named = [(corpus.labels[row], corpus.places[row]) for row in sorted(trained.distrusted)]
@@ -89,7 +89,7 @@ class Console:
         if min(labelled.sum(), (~labelled).sum()) >= _FEWEST_FOR_FIGURES:
             title = f"To expect, from {len(labelled):,} held-out messages (with 95% intervals):"
             self.say("", title, *outcome_lines(trained.held_out), "")
-        elif facts.classifier.kind != "novelty":
+        elif metadata.classifier.kind != "novelty":
             self.say(
                 f"There are no figures, which take {_FEWEST_FOR_FIGURES} clean and "
                 f"{_FEWEST_FOR_FIGURES} labelled examples, held out."

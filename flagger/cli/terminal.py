@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from flagger.transport.stdio import write_all
+from flagger.disk import write_all
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

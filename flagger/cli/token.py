@@ -10,6 +10,6 @@ from flagger.config import load_config
 @options.common
 def command(config: Path | None, model: Path | None) -> None:
     """Print the token for the review page and the HTTP API."""
-    from flagger.transport.token import read_token
+    from flagger.state.token import read_token
 
     click.echo(read_token(load_config(config, model=model).token))

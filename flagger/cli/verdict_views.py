@@ -5,12 +5,12 @@ import sys
 import click
 
 from flagger.cli.terminal import harmless
-from flagger.formats.files import Item
+from flagger.decode.files import Item
+from flagger.judge.judge import Judge
+from flagger.judge.verdicts import member
 from flagger.message import Message
 from flagger.model import explain as explaining
 from flagger.model.model import Model
-from flagger.pipeline.judge import Judge
-from flagger.pipeline.judged import member
 
 _SHOWN_CLUES = 8
 _SHOWN_CHARS = 2000

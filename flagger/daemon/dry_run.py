@@ -6,13 +6,13 @@ import time
 
 import structlog
 
+from flagger import disk
+from flagger.daemon.readers import read_claim
 from flagger.daemon.service import IDLE_SECONDS, Service
+from flagger.decode.files import is_batch
+from flagger.decode.lines import frame, read_blocks
 from flagger.errors import Unreadable
-from flagger.formats.files import is_batch
-from flagger.formats.lines import frame, read_blocks
-from flagger.pipeline.readers import read_claim
-from flagger.transport import disk
-from flagger.transport.inbox import Inbox
+from flagger.sources.inbox.folder import Inbox
 
 log = structlog.get_logger()
 

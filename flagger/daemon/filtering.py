@@ -7,14 +7,15 @@ from types import FrameType
 
 from flagger.config import Config
 from flagger.daemon.signals import Signals
+from flagger.daemon.stream import judge_stream
+from flagger.disk import widen_pipe
 from flagger.errors import ConfigError, FlaggerError
-from flagger.pipeline.judge import Judge
-from flagger.pipeline.judged import Judged
-from flagger.pipeline.live import LiveJudge
-from flagger.pipeline.sampling import sampler_for
-from flagger.pipeline.stream import judge_stream
-from flagger.transport.delivery import Pieces
-from flagger.transport.stdio import LineSource, widen_pipe
+from flagger.judge.judge import Judge
+from flagger.judge.live import LiveJudge
+from flagger.judge.sampling import sampler_for
+from flagger.judge.verdicts import Judged
+from flagger.sinks.delivery import Pieces
+from flagger.sources.stdin import LineSource
 
 _STALLED_READER_SECONDS = 2
 

@@ -6,18 +6,19 @@ from collections import deque
 
 import structlog
 
+from flagger import disk
+from flagger.daemon.readers import ReaderDied, Readers
+from flagger.daemon.routing import Router
 from flagger.daemon.service import Service
 from flagger.daemon.signals import HANDLED
-from flagger.daemon.watcher import Watcher
+from flagger.daemon.stream import worker_count
+from flagger.decode.files import is_batch
 from flagger.errors import ConfigError, FlaggerError
-from flagger.formats.files import is_batch
-from flagger.pipeline.judge import Judge
-from flagger.pipeline.readers import ReaderDied, Readers
-from flagger.pipeline.routing import Router
-from flagger.pipeline.stream import worker_count
-from flagger.transport import delivery, disk
-from flagger.transport.deaths import Deaths
-from flagger.transport.inbox import Inbox, watched_folder
+from flagger.judge.judge import Judge
+from flagger.sinks import delivery
+from flagger.sources.inbox.claims import CrashCounts
+from flagger.sources.inbox.folder import Inbox, watched_folder
+from flagger.sources.inbox.watcher import Watcher
 
 log = structlog.get_logger()
 
@@ -113,7 +114,7 @@ class InboxLoop:
     def _recover(self, inbox: Inbox, router: Router) -> None:
         if names := delivery.recover(inbox.claims, self._queues):
             log.info("recovering", files=len(names))
-            deaths = Deaths(inbox.claims)
+            deaths = CrashCounts(inbox.claims)
             router.route(names, deaths)
             deaths.forget()
         self._must_recover = False

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from flagger.daemon.service import Service
-from flagger.extras import import_extra
+from flagger.errors import import_extra
 from flagger.servers import addresses, spamd
+from flagger.servers.batcher import RequestBatcher
 from flagger.servers.connections import Connections, Server
-from flagger.servers.desk import Desk
 
 # How long a thread waits for the interpreter while another is parsing a huge mail.
 _SWITCH_SECONDS = 0.0005
@@ -21,7 +21,7 @@ _SWITCH_SECONDS = 0.0005
 @contextlib.contextmanager
 def listening(service: Service) -> Iterator[None]:
     """The sockets accept connections from the start of the block."""
-    config, desk, connections = service.config, Desk(service), Connections()
+    config, batcher, connections = service.config, RequestBatcher(service), Connections()
     servers: list[tuple[socket.socket, Server]] = []
     with contextlib.ExitStack() as stack:
 
@@ -31,7 +31,7 @@ def listening(service: Service) -> Iterator[None]:
             servers.append((listener, server(listener)))
 
         if config.settings.spamd:
-            add("spamd", config.settings.spamd, lambda on: spamd.Spamd(desk, connections, on))
+            add("spamd", config.settings.spamd, lambda on: spamd.Spamd(batcher, connections, on))
         if config.settings.http:
             import_extra("aiohttp", "--http")
             import_extra("prometheus_client", "--http")
@@ -39,7 +39,7 @@ def listening(service: Service) -> Iterator[None]:
             from flagger.servers.web.server import Web
 
             service.meter = metrics = Metrics(service)
-            add("http", config.settings.http, lambda on: Web(desk, connections, on, metrics))
+            add("http", config.settings.http, lambda on: Web(batcher, connections, on, metrics))
         # These log a client's mistake with a traceback, which may quote its message.
         for library in "asyncio", "aiohttp.server":
             logging.getLogger(library).disabled = True

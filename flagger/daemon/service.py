@@ -11,14 +11,13 @@ from flagger.daemon import logs
 from flagger.daemon.signals import Signals
 from flagger.daemon.systemd import Notifier
 from flagger.errors import FlaggerError, ModelError, describe
+from flagger.judge.judge import Judge
+from flagger.judge.live import LiveJudge
+from flagger.judge.sampling import sampler_for
+from flagger.judge.verdicts import Meter
 from flagger.model.model import Model
-from flagger.pipeline.judge import Judge
-from flagger.pipeline.live import LiveJudge
-from flagger.pipeline.meter import Meter
-from flagger.pipeline.sampling import sampler_for
-from flagger.transport import moves
-from flagger.transport.queues import Queues
-from flagger.transport.retention import expire
+from flagger.servers.review import moves
+from flagger.sinks.queues import Queues, expire
 
 log = structlog.get_logger()
 
@@ -80,7 +79,7 @@ class Service:
         details = self.details | (
             {} if "worker" in self.details else {"queues": str(self.queues.root)}
         )
-        log.info("ready", source=source, model=self.current().model.facts.id, **details)
+        log.info("ready", source=source, model=self.current().model.metadata.id, **details)
         self.notifier.ready()
 
     def wait(self, seconds: float = IDLE_SECONDS, *descriptors: int) -> None:
@@ -145,12 +144,12 @@ class Service:
             self.meter.failure("reload")
             log.error("reload refused; keeping the settings in use", error=str(error))
         else:
-            log.info("reloaded", model=self._live.current().model.facts.id)
+            log.info("reloaded", model=self._live.current().model.metadata.id)
         self.notifier.ready()
 
     def report_model(self, news: Judge | FlaggerError) -> None:
         if isinstance(news, Judge):
-            log.info("new model", model=news.model.facts.id)
+            log.info("new model", model=news.model.metadata.id)
         elif isinstance(news, ModelError):
             self.meter.failure("model")
             log.error("model refused; keeping the one in use", error=str(news))

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import structlog
 
+from flagger import disk
+from flagger.daemon.routing import Sorted, log_batch, sort_records
 from flagger.daemon.service import IDLE_SECONDS, Service
+from flagger.daemon.stream import judge_stream
+from flagger.decode.json_text import find_field, parse_json
+from flagger.disk import write_all
 from flagger.errors import FlaggerError, describe
-from flagger.formats.json_text import find_field, parse_json
-from flagger.pipeline.judged import Judged, JudgedLines
-from flagger.pipeline.routing import Sorted, log_batch, sort_records
-from flagger.pipeline.stream import judge_stream
-from flagger.transport import disk
-from flagger.transport.delivery import Pieces, StreamDelivery
-from flagger.transport.stdio import LineSource, write_all
+from flagger.judge.verdicts import Judged, JudgedLines
+from flagger.sinks.delivery import Pieces, StreamDelivery
+from flagger.sources.stdin import LineSource
 
 log = structlog.get_logger()
 

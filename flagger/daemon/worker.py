@@ -12,15 +12,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import structlog
 
-from flagger.daemon.following import Follower
+from flagger.daemon.routing import BLAME, log_batch
 from flagger.daemon.service import Service
 from flagger.errors import ConfigError, Unreadable
-from flagger.pipeline.entries import judge_entries
-from flagger.pipeline.judged import Verdicts
-from flagger.pipeline.routing import BLAME, log_batch
-from flagger.transport.broker.connection import BrokerError, Shard, shards
-from flagger.transport.broker.streams import Consumer, Entry, Results
-from flagger.transport.deaths import DEATHS_TO_BLAME
+from flagger.judge.verdicts import Verdicts
+from flagger.redis.connection import BrokerError, Shard, shards
+from flagger.redis.entries import judge_entries
+from flagger.redis.following import Follower
+from flagger.redis.streams import Consumer, Results, StreamEntry
+from flagger.sources.inbox.claims import CRASHES_TO_BLAME
 
 log = structlog.get_logger()
 
@@ -131,7 +131,7 @@ class _Lane:
             return True
         return not self._once
 
-    def _fit_count(self, entries: list[Entry], results: Results) -> None:
+    def _fit_count(self, entries: list[StreamEntry], results: Results) -> None:
         """A read is limited by count alone, and an entry may be a line or a huge mail."""
         size = sum(map(len, results.records))
         size += sum(sum(map(len, fields)) for fields in results.carried.values())
@@ -142,7 +142,7 @@ class _Lane:
         service = self._service
         self._follower.follow(self.shard)
         kept = service.config.settings.retention_seconds
-        self._consumer.tidy(service.current().model.facts.id, kept)
+        self._consumer.tidy(service.current().model.metadata.id, kept)
         if not self.is_ready.is_set():
             self.is_ready.set()
             service.signals.wake()
@@ -151,7 +151,7 @@ class _Lane:
             self._await_writing()
             log.info("reclaiming", prefix=self.shard.prefix, entries=len(overdue))
         for id, deliveries in overdue:
-            refusal = Unreadable(BLAME) if deliveries > DEATHS_TO_BLAME else None
+            refusal = Unreadable(BLAME) if deliveries > CRASHES_TO_BLAME else None
             with _TRIAL:
                 entry = None if service.signals.stop else self._consumer.claim(id)
                 judged = entry and judge_entries(service.current(), [entry], refusal)

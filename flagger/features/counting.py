@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints, Spans
 from flagger.features.dictionary import Dictionary, copy_to_sheet
-from flagger.features.sheet import LONGEST_TOKEN, WORD, Sheet, find_slot, slot_of
+from flagger.features.term_buffer import LONGEST_TOKEN, WORD, TermBuffer, find_slot, slot_of
 from flagger.features.terms import add_subwords, read_terms
 from flagger.features.tokeniser import Tokeniser, longest_row
-from flagger.formats.batch import Batch
-from flagger.formats.spans import Ints, Spans
 from flagger.jit import kernel, prefetch, step
 
 
@@ -118,7 +118,7 @@ def _rehash(old: NDArray[np.uint64], new: NDArray[np.uint64]) -> None:
 
 
 @step
-def _add_row(tally: _Tally, sheet: Sheet, terms: int) -> bool:
+def _add_row(tally: _Tally, sheet: TermBuffer, terms: int) -> bool:
     """Add the sheet's terms as one row, if there is room."""
     kinds, chars, bounds = tally.dictionary
     size, cell = tally.used[_TERMS], tally.used[_CELLS]
@@ -152,7 +152,7 @@ def _count_rows(
     tokeniser: Tokeniser,
     texts: Spans,
     fields: Spans,
-    sheet: Sheet,
+    sheet: TermBuffer,
     tally: _Tally,
     pointers: NDArray[np.int32],
     first: int,
@@ -165,7 +165,9 @@ def _count_rows(
 
 
 @kernel
-def _count_subwords(sheet: Sheet, tally: _Tally, pointers: NDArray[np.int32], first: int) -> int:
+def _count_subwords(
+    sheet: TermBuffer, tally: _Tally, pointers: NDArray[np.int32], first: int
+) -> int:
     for term in range(first, len(pointers) - 1):
         if tally.dictionary.kinds[term] == WORD:
             end = copy_to_sheet(tally.dictionary, term, sheet)

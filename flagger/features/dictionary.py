@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flagger.features.sheet import Sheet, key_of, new_sheet, sum_chars
-from flagger.formats.spans import Ints
+from flagger.decode.spans import Ints
+from flagger.features.term_buffer import TermBuffer, key_of, new_sheet, sum_chars
 from flagger.jit import at, kernel, step
 
 
@@ -49,7 +49,7 @@ def idf(frequencies: NDArray[np.integer], messages: int) -> NDArray[np.float64]:
 
 
 @step
-def copy_to_sheet(dictionary: Dictionary, term: int, sheet: Sheet) -> int:
+def copy_to_sheet(dictionary: Dictionary, term: int, sheet: TermBuffer) -> int:
     """Spell a term from `chars[1]` on, between blanks, and return where it ends."""
     end = 1
     for index in range(dictionary.bounds[term], dictionary.bounds[term + 1]):
@@ -61,7 +61,7 @@ def copy_to_sheet(dictionary: Dictionary, term: int, sheet: Sheet) -> int:
 
 
 @kernel
-def _fill_keys(dictionary: Dictionary, sheet: Sheet, keys: NDArray[np.uint64]) -> None:
+def _fill_keys(dictionary: Dictionary, sheet: TermBuffer, keys: NDArray[np.uint64]) -> None:
     for term in range(len(keys)):
         keys[term] = key_of(
             sheet, dictionary.kinds[term], 1, copy_to_sheet(dictionary, term, sheet)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flagger.features.sheet import WORD, Sheet
+from flagger.features.term_buffer import WORD, TermBuffer
 from flagger.features.terms import add_subwords
 from flagger.jit import kernel
 
@@ -29,7 +29,7 @@ def short_hashes(keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
     return (keys >> np.uint64(32)).astype(np.uint32)
 
 
-def hashed_features(sheet: Sheet, terms: int) -> NDArray[np.void]:
+def hashed_features(sheet: TermBuffer, terms: int) -> NDArray[np.void]:
     """Return the features of the terms on a sheet, sorted by hash, which hides their order."""
     chars = int((sheet.ends[:terms] - sheet.starts[:terms] + 1).sum())
     keys = np.empty(terms + _SUBWORDS_PER_CHAR * chars, np.uint64)
@@ -41,7 +41,7 @@ def hashed_features(sheet: Sheet, terms: int) -> NDArray[np.void]:
 
 
 @kernel
-def _list_features(sheet: Sheet, terms: int, keys: NDArray[np.uint64]) -> int:
+def _list_features(sheet: TermBuffer, terms: int, keys: NDArray[np.uint64]) -> int:
     """Write each feature's key, with its kind as the lowest byte, and return their number."""
     size = 0
     for term in range(terms):

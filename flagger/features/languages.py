@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 
-from flagger.extras import import_extra
+from flagger.errors import import_extra
 from flagger.features.templates import template_words
 
 Splitter = Callable[[str], Iterable[str]]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flagger.decode.spans import Bytes
 from flagger.features.alphabet import (
     CHAR_MASK,
     CLASS_SHIFT,
@@ -20,7 +21,6 @@ from flagger.features.alphabet import (
     UPPER,
     Alphabet,
 )
-from flagger.formats.spans import Bytes
 from flagger.jit import at, step
 
 Cells = NDArray[np.int32]

@@ -2,6 +2,7 @@
 
 import math
 
+from flagger.decode.spans import Spans
 from flagger.features.alphabet import (
     CASELESS,
     CHAR_MASK,
@@ -13,7 +14,7 @@ from flagger.features.alphabet import (
     UPPER,
 )
 from flagger.features.normalise import class_of, mask_dates, normalise
-from flagger.features.sheet import (
+from flagger.features.term_buffer import (
     CHARACTERS,
     DISGUISE,
     FIRST_FIELD,
@@ -23,14 +24,13 @@ from flagger.features.sheet import (
     SHAPE,
     SUBWORD,
     WORD,
-    Sheet,
+    TermBuffer,
     add_term,
     key_of,
     merge_repeats,
     sum_chars,
 )
 from flagger.features.tokeniser import Tokeniser
-from flagger.formats.spans import Spans
 from flagger.jit import at, step
 from flagger.message import FIRST_FIELD_TAG
 
@@ -52,7 +52,9 @@ _MARK_BITS = 3
 
 
 @step
-def read_terms(tokeniser: Tokeniser, texts: Spans, fields: Spans, row: int, sheet: Sheet) -> int:
+def read_terms(
+    tokeniser: Tokeniser, texts: Spans, fields: Spans, row: int, sheet: TermBuffer
+) -> int:
     """Write one row's distinct terms on the sheet, and return their number."""
     term, written = 0, 0
     data, start, end = texts.data, texts.starts[row], texts.ends[row]
@@ -90,7 +92,7 @@ def read_terms(tokeniser: Tokeniser, texts: Spans, fields: Spans, row: int, shee
 
 
 @step
-def add_subwords(sheet: Sheet, first: int, start: int, end: int) -> int:
+def add_subwords(sheet: TermBuffer, first: int, start: int, end: int) -> int:
     """From term `first` on, write the distinct 2- to 5-grams of a word with its blanks."""
     term = first
     for length in range(2, 6):
@@ -100,7 +102,7 @@ def add_subwords(sheet: Sheet, first: int, start: int, end: int) -> int:
 
 
 @step
-def _split(tokeniser: Tokeniser, sheet: Sheet, cells: int, written: int) -> tuple[int, int]:
+def _split(tokeniser: Tokeniser, sheet: TermBuffer, cells: int, written: int) -> tuple[int, int]:
     """Spell the tokens with a blank around each. Token t lies between blanks `edges[t : t + 2]`."""
     chars, edges, marks = sheet.chars, sheet.edges, sheet.marks
     sheet.cells[at(cells)] = 0  # a closing space
@@ -146,7 +148,7 @@ def _run_of(tokeniser: Tokeniser, cell: int) -> int:
 
 
 @step
-def _cut_long_tokens(sheet: Sheet, cells: int) -> None:
+def _cut_long_tokens(sheet: TermBuffer, cells: int) -> None:
     start = 0
     while start + LONGEST_TOKEN < cells:
         cut = start + LONGEST_TOKEN
@@ -159,7 +161,7 @@ def _cut_long_tokens(sheet: Sheet, cells: int) -> None:
 
 
 @step
-def _drop_tokens(tokeniser: Tokeniser, sheet: Sheet, tokens: int) -> int:
+def _drop_tokens(tokeniser: Tokeniser, sheet: TermBuffer, tokens: int) -> int:
     """The short ones and the stop words."""
     chars, edges = sheet.chars, sheet.edges
     kept, start = 0, edges[0] + 1
@@ -178,7 +180,7 @@ def _drop_tokens(tokeniser: Tokeniser, sheet: Sheet, tokens: int) -> int:
 
 
 @step
-def _is_stop_word(tokeniser: Tokeniser, sheet: Sheet, start: int, end: int) -> bool:
+def _is_stop_word(tokeniser: Tokeniser, sheet: TermBuffer, start: int, end: int) -> bool:
     sum_chars(sheet, start, end)
     key, stops = key_of(sheet, WORD, start, end), tokeniser.stop_keys
     low, high = 0, len(stops) - 1
@@ -189,7 +191,7 @@ def _is_stop_word(tokeniser: Tokeniser, sheet: Sheet, start: int, end: int) -> b
 
 
 @step
-def _add_character_ngrams(tokeniser: Tokeniser, sheet: Sheet, cells: int) -> int:
+def _add_character_ngrams(tokeniser: Tokeniser, sheet: TermBuffer, cells: int) -> int:
     """Across the whole text, in which a run of white space counts as one blank."""
     written, after_space = 0, False
     for index in range(cells):
@@ -209,7 +211,7 @@ def _add_character_ngrams(tokeniser: Tokeniser, sheet: Sheet, cells: int) -> int
 
 
 @step
-def _add_ngrams(tokeniser: Tokeniser, sheet: Sheet, tokens: int) -> int:
+def _add_ngrams(tokeniser: Tokeniser, sheet: TermBuffer, tokens: int) -> int:
     edges = sheet.edges
     sum_chars(sheet, 0, edges[tokens] + 1)
     term = 0
@@ -225,7 +227,7 @@ def _add_ngrams(tokeniser: Tokeniser, sheet: Sheet, tokens: int) -> int:
 
 
 @step
-def _add_length(sheet: Sheet, term: int, written: int) -> tuple[int, int]:
+def _add_length(sheet: TermBuffer, term: int, written: int) -> tuple[int, int]:
     bucket = int(2 * math.log2(written))
     sheet.chars[written] = ord("0") + bucket // 10
     sheet.chars[written + 1] = ord("0") + bucket % 10
@@ -234,7 +236,7 @@ def _add_length(sheet: Sheet, term: int, written: int) -> tuple[int, int]:
 
 
 @step
-def _add_field_words(sheet: Sheet, term: int, kind: int, tokens: int) -> int:
+def _add_field_words(sheet: TermBuffer, term: int, kind: int, tokens: int) -> int:
     """A word with a digit counts only by its shape: it is mostly an id or a date."""
     chars = sheet.chars
     for token in range(tokens):
@@ -260,7 +262,9 @@ def _is_digit(char: int) -> bool:
 
 
 @step
-def _add_shapes(sheet: Sheet, term: int, kind: int, cells: int, written: int) -> tuple[int, int]:
+def _add_shapes(
+    sheet: TermBuffer, term: int, kind: int, cells: int, written: int
+) -> tuple[int, int]:
     """The shape of each run between spaces: `£1.50/Msg` is `*0.00/Aa`."""
     chars, edges, marks = sheet.chars, sheet.edges, sheet.marks
     marks[0] = _shape_mark(0, sheet.cells[0])

@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from flagger.decode.batch import Batch
+from flagger.decode.spans import pack
 from flagger.features import alphabet, languages
 from flagger.features.alphabet import Alphabet
 from flagger.features.dictionary import Dictionary
-from flagger.features.sheet import WORD, Sheet, new_sheet
-from flagger.formats.batch import Batch
-from flagger.formats.spans import pack
+from flagger.features.term_buffer import WORD, TermBuffer, new_sheet
 from flagger.recipes import Features
 
 STRETCH_BYTES = 32 << 10
@@ -67,7 +67,7 @@ class Tokeniser(NamedTuple):
         prepared = [(" ".join(split(text)) if split else text.lower()).encode() for text in texts]
         return batch._replace(texts=pack(prepared))
 
-    def sheet(self, text_bytes: int) -> Sheet:
+    def sheet(self, text_bytes: int) -> TermBuffer:
         return new_sheet(text_bytes, self.longest_ngram)
 
 

@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints
 from flagger.features.counting import count_terms
 from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
 from flagger.features.weighting import Weighting, weighted_parts, weighted_terms
-from flagger.formats.batch import Batch
-from flagger.formats.spans import Ints
 from flagger.recipes import Features
 
 

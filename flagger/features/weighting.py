@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from flagger.decode.spans import Ints
 from flagger.features.counting import Counts
 from flagger.features.dictionary import idf
-from flagger.features.sheet import FIRST_FIELD, LENGTH, SUBWORD
-from flagger.formats.spans import Ints
+from flagger.features.term_buffer import FIRST_FIELD, LENGTH, SUBWORD
 from flagger.recipes import Features
 
 FIELDS_WEIGHT, SUBWORD_WEIGHT = 0.7, 0.5

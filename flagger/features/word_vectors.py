@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from flagger.extras import import_extra
+from flagger.decode.batch import Batch
+from flagger.errors import import_extra
 from flagger.features.counting import count_terms
 from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
-from flagger.formats.batch import Batch
 from flagger.recipes import Features
 
 

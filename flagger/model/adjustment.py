@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from flagger.decode.spans import Ints
 from flagger.features.dictionary import Dictionary
-from flagger.formats.spans import Ints
-from flagger.model.facts import NEVER, Caution
 from flagger.model.kernel import Doubles
+from flagger.model.metadata import NEVER, Caution
 
 # A suspicion that is held back rests this far below the cut in log odds, where it is `unsure`.
 _SUSPICION_BELOW_CUT = 1.0

@@ -6,21 +6,21 @@ import unicodedata
 from collections import defaultdict
 from typing import NamedTuple
 
-from flagger.features import sheet
-from flagger.formats.batch import Batch
+from flagger.decode.batch import Batch
+from flagger.features import term_buffer
 from flagger.message import CLEAN, MAIL_FIELDS, Message
 from flagger.model.kernel import Scorer
 from flagger.model.model import Model
 
 _WEAK_PULL = 0.2
 _KIND_NAMES = {
-    sheet.WORD: "word",
-    sheet.PHRASE: "phrase",
-    sheet.SUBWORD: "subword",
-    sheet.CHARACTERS: "characters",
-    sheet.SHAPE: "shape",
-    sheet.LENGTH: "length",
-    sheet.DISGUISE: "disguise",
+    term_buffer.WORD: "word",
+    term_buffer.PHRASE: "phrase",
+    term_buffer.SUBWORD: "subword",
+    term_buffer.CHARACTERS: "characters",
+    term_buffer.SHAPE: "shape",
+    term_buffer.LENGTH: "length",
+    term_buffer.DISGUISE: "disguise",
 }
 
 
@@ -54,8 +54,8 @@ class Explanation(NamedTuple):
 
 def explain(model: Model, message: Message) -> Explanation:
     batch = Batch.of([message])
-    judgement = model.judge(batch)
-    label, row = int(judgement.labels[0]), int(judgement.readings[0])
+    prediction = model.judge(batch)
+    label, row = int(prediction.labels[0]), int(prediction.readings[0])
     scorer, neighbour = model.scorer, None
     text = scorer.tokeniser.readings(batch).texts.item(row)
     reading = Message(text, message.fields)
@@ -77,7 +77,7 @@ def explain(model: Model, message: Message) -> Explanation:
             float(nearest.similarities[0, winner]),
         )
         wording = model.remembered.message(example).text.decode(errors="replace")
-        neighbour = Neighbour(example, (CLEAN, *model.facts.labels)[winner], similarity, wording)
+        neighbour = Neighbour(example, (CLEAN, *model.metadata.labels)[winner], similarity, wording)
         clues = [Clue("neighbour", f"row {example}", float(nearest.margins()[0, label]))]
     bias = float(model.bias[label])
     margin = bias + sum(clue.weight for clue in clues)
@@ -86,16 +86,16 @@ def explain(model: Model, message: Message) -> Explanation:
         clues.insert(0, Clue("kind of line", reason, held - margin))
         margin = held
     return Explanation(
-        model.facts.labels[label], margin, bias, clues, text.decode(errors="replace"), neighbour
+        model.metadata.labels[label], margin, bias, clues, text.decode(errors="replace"), neighbour
     )
 
 
 def _held_back(model: Model, reading: Message, label: int) -> float:
     """The part of the adjustment's margin that does not count, with the opposite sign."""
-    facts, scored = model.facts, model.margins(Batch.of([reading]))
-    counted = model.logits(scored, facts.thresholds) - model.unadjusted_logits(scored)
-    learned = scored.margins[0, label - len(facts.labels)]
-    return float(counted[0, label] / facts.calibration.slope - learned)
+    metadata, scored = model.metadata, model.margins(Batch.of([reading]))
+    counted = model.logits(scored, metadata.thresholds) - model.unadjusted_logits(scored)
+    learned = scored.margins[0, label - len(metadata.labels)]
+    return float(counted[0, label] / metadata.calibration.slope - learned)
 
 
 def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple[str, float]]:
@@ -107,7 +107,7 @@ def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple
             return weights.get(word.lower(), 0.0)
         scorer = model.scorer
         terms = scorer.terms(Message(word.encode()), 0) if isinstance(scorer, Scorer) else []
-        found = (describe_term(t.kind, t.spelling)[1] for t in terms if t.kind == sheet.WORD)
+        found = (describe_term(t.kind, t.spelling)[1] for t in terms if t.kind == term_buffer.WORD)
         return sum(weights.get(term, 0.0) for term in found)
 
     pieces = re.findall(r"\S+|\s+", text)
@@ -119,17 +119,17 @@ def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple
 
 
 def kind_name(kind: int) -> str:
-    field, is_shape = divmod(kind - sheet.FIRST_FIELD, 2)
+    field, is_shape = divmod(kind - term_buffer.FIRST_FIELD, 2)
     return MAIL_FIELDS[field] + " shape" * is_shape if field >= 0 else _KIND_NAMES[kind]
 
 
 def describe_term(kind: int, spelling: str) -> tuple[str, str]:
     """A dictionary entry's field and term, as people read them."""
     spelling = unicodedata.normalize("NFC", spelling)
-    if kind == sheet.LENGTH:
+    if kind == term_buffer.LENGTH:
         spelling = f"about {2 ** (int(spelling) / 2):.0f} characters"
-    elif kind == sheet.DISGUISE:
+    elif kind == term_buffer.DISGUISE:
         spelling = "look-alike or invisible letters"
-    elif kind == sheet.PHRASE and spelling != spelling.strip():
+    elif kind == term_buffer.PHRASE and spelling != spelling.strip():
         return "first word" if spelling.startswith(" ") else "last word", spelling.strip()
     return kind_name(kind), spelling

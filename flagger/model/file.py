@@ -18,7 +18,7 @@ from flagger.features import alphabet, languages
 from flagger.features.dictionary import Dictionary
 from flagger.message import is_label
 from flagger.model.adjustment import Adjustment
-from flagger.model.facts import FACTS_NAME, FORMAT, Facts, open_model
+from flagger.model.metadata import FORMAT, METADATA_NAME, ModelMetadata, open_model
 from flagger.model.model import Model
 from flagger.model.remembered import Remembered
 
@@ -45,8 +45,8 @@ _ADJUSTMENT_ARRAYS = {
 }
 
 
-def _types(facts: Facts) -> dict[str, Any]:
-    return _ARRAYS | (_ADJUSTMENT_ARRAYS if facts.cautions else {})
+def _types(metadata: ModelMetadata) -> dict[str, Any]:
+    return _ARRAYS | (_ADJUSTMENT_ARRAYS if metadata.cautions else {})
 
 
 def _arrays(model: Model) -> dict[str, NDArray[Any]]:
@@ -61,7 +61,7 @@ def _arrays(model: Model) -> dict[str, NDArray[Any]]:
         arrays += *_spelling(adjustment.dictionary), adjustment.weights, adjustment.fingerprints
     return {
         name: np.ascontiguousarray(array, dtype)
-        for (name, dtype), array in zip(_types(model.facts).items(), arrays, strict=True)
+        for (name, dtype), array in zip(_types(model.metadata).items(), arrays, strict=True)
     }
 
 
@@ -72,22 +72,22 @@ def _spelling(dictionary: Dictionary) -> tuple[NDArray[Any], ...]:
 
 def with_id(model: Model) -> Model:
     """Name a model after all that decides its verdicts."""
-    facts = msgspec.structs.replace(model.facts, format=FORMAT, id="", sources=(), learned={})
-    digest = hashlib.sha256(msgspec.json.encode(facts))
+    metadata = msgspec.structs.replace(model.metadata, format=FORMAT, id="", sources=(), learned={})
+    digest = hashlib.sha256(msgspec.json.encode(metadata))
     for array in _arrays(model).values():
         digest.update(array.tobytes())
     if model.base:
-        digest.update(with_id(model.base).facts.id.encode())
-    return with_facts(model, format=FORMAT, id=digest.hexdigest()[:8])
+        digest.update(with_id(model.base).metadata.id.encode())
+    return with_metadata(model, format=FORMAT, id=digest.hexdigest()[:8])
 
 
-def with_facts(model: Model, **changes: Any) -> Model:
-    """Return a copy of the model in which these facts are changed."""
-    return replace(model, facts=msgspec.structs.replace(model.facts, **changes))
+def with_metadata(model: Model, **changes: Any) -> Model:
+    """Return a copy of the model in which these metadata are changed."""
+    return replace(model, metadata=msgspec.structs.replace(model.metadata, **changes))
 
 
 def encode_model(model: Model, compress: bool = False) -> bytes:
-    members = {FACTS_NAME: msgspec.json.encode(model.facts)}
+    members = {METADATA_NAME: msgspec.json.encode(model.metadata)}
     for name, array in _arrays(model).items():
         np.save(member := io.BytesIO(), array, allow_pickle=False)
         members[f"{name}.npy"] = member.getvalue()
@@ -102,10 +102,10 @@ def encode_model(model: Model, compress: bool = False) -> bytes:
 
 def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
     """`inner` is a model inside the file at `path`."""
-    with open_model(path, inner) as (facts, archive):
+    with open_model(path, inner) as (metadata, archive):
         arrays: dict[str, Any] = {
             name: np.ascontiguousarray(np.load(io.BytesIO(archive.read(f"{name}.npy"))), dtype)
-            for name, dtype in _types(facts).items()
+            for name, dtype in _types(metadata).items()
         }
         if _BASE_NAME in archive.namelist():
             arrays["base"] = load_model(path, io.BytesIO(archive.read(_BASE_NAME)))
@@ -115,11 +115,11 @@ def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
             text = str(take(f"{prefix}_text").data, "utf-8")
             return Dictionary.spelled(take(f"{prefix}_kinds"), text, take(f"{prefix}_lengths"))
 
-        if facts.cautions:
+        if metadata.cautions:
             learned = take("adjustment_weights"), take("adjustment_fingerprints")
             arrays["adjustment"] = Adjustment(dictionary("adjustment_term"), *learned)
         model = Model(
-            facts,
+            metadata,
             alphabet.Alphabet(take("cells"), take("expansions")),
             dictionary("term"),
             remembered=Remembered(
@@ -129,13 +129,13 @@ def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
         )
         if not _is_consistent(model):
             raise ValueError("its parts do not fit together")
-    languages.splitter(facts.features.unit)  # a missing extra is an error now, not when scoring
+    languages.splitter(metadata.features.unit)  # a missing extra is an error now, not when scoring
     return model
 
 
 def _is_consistent(model: Model) -> bool:
     """The kernel checks no bounds, and labels become folders."""
-    facts, adjustment = model.facts, model.adjustment
+    metadata, adjustment = model.metadata, model.adjustment
     size = len(model.dictionary.kinds)
     classes = np.unique(model.remembered.classes).tolist()
 
@@ -144,21 +144,27 @@ def _is_consistent(model: Model) -> bool:
             dictionary.kinds.shape == dictionary.bounds[1:].shape
             and dictionary.bounds[-1] == len(dictionary.chars)
             and bool((np.diff(dictionary.bounds) >= 0).all() and np.isfinite(weights).all())
-            and weights.shape == (len(dictionary.kinds), len(facts.labels))
+            and weights.shape == (len(dictionary.kinds), len(metadata.labels))
         )
 
     return (
         alphabet.is_consistent(model.alphabet)
-        and len(facts.labels) == len(facts.intercepts) > 0
-        and all(is_label(label) and label in facts.thresholds.upper for label in facts.labels)
-        and (facts.classifier.kind != "nearest" or classes == list(range(len(facts.labels) + 1)))
+        and len(metadata.labels) == len(metadata.intercepts) > 0
+        and all(is_label(label) and label in metadata.thresholds.upper for label in metadata.labels)
+        and (
+            metadata.classifier.kind != "nearest"
+            or classes == list(range(len(metadata.labels) + 1))
+        )
         and len(model.remembered.ends) == 2 * len(model.remembered.classes)
-        and facts.id.isalnum()
+        and metadata.id.isalnum()
         and fits(model.dictionary, model.weights)
         and model.lengths.shape == model.scales.shape == model.frequencies.shape == (size,)
         and model.occurrences.shape == (size,)
         and all(array.ndim == 1 for array in (model.fingerprints, *model.remembered))
         and bool(np.isfinite(model.lengths).all())
         and (not adjustment or fits(adjustment.dictionary, adjustment.weights))
-        and (not adjustment or (facts.is_adjustable and len(facts.cautions) == len(facts.labels)))
+        and (
+            not adjustment
+            or (metadata.is_adjustable and len(metadata.cautions) == len(metadata.labels))
+        )
     )

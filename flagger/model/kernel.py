@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints, Spans
 from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import Hashed, hashed_features
-from flagger.features.sheet import FIRST_FIELD, WORD, Sheet, find_slot, slot_of
+from flagger.features.term_buffer import FIRST_FIELD, WORD, TermBuffer, find_slot, slot_of
 from flagger.features.terms import add_subwords, read_terms
 from flagger.features.tokeniser import STRETCH_BYTES, Tokeniser, longest_row
-from flagger.formats.batch import Batch
-from flagger.formats.spans import Ints, Spans
 from flagger.jit import at, kernel, prefetch, step
 from flagger.message import Message
 from flagger.recipes import Features
@@ -181,7 +181,7 @@ def _score(
     words: _Table,
     texts: Spans,
     fields: Spans,
-    sheets: tuple[Sheet, Sheet],
+    sheets: tuple[TermBuffer, TermBuffer],
     folds: NDArray[np.float32],
     scored: Scored,
 ) -> int:
@@ -215,7 +215,7 @@ def _score(
 
 
 @step
-def _count_groups(tokeniser: Tokeniser, sheet: Sheet, terms: int) -> tuple[int, int, int]:
+def _count_groups(tokeniser: Tokeniser, sheet: TermBuffer, terms: int) -> tuple[int, int, int]:
     """Where each ends: words come first, then the text's other terms, then the fields'."""
     word_terms, text_terms = 0, 0
     for term in range(terms):
@@ -233,7 +233,7 @@ def _total(folds: NDArray[np.float32], row: int, first: int, last: int) -> float
 
 
 @step
-def _prefetch_terms(table: _Table, sheet: Sheet, first: int, last: int) -> None:
+def _prefetch_terms(table: _Table, sheet: TermBuffer, first: int, last: int) -> None:
     for term in range(first, last):
         prefetch(table.keys, slot_of(sheet.keys[at(term)], len(table.keys)))
 
@@ -248,7 +248,12 @@ def _copy_fold(table: _Table, slot: int, folds: NDArray[np.float32], term: int) 
 
 @step
 def _fold_words(
-    features: _Table, words: _Table, sheet: Sheet, count: int, free: int, folds: NDArray[np.float32]
+    features: _Table,
+    words: _Table,
+    sheet: TermBuffer,
+    count: int,
+    free: int,
+    folds: NDArray[np.float32],
 ) -> float:
     """Fold the first `count` terms, and return their coverage. Terms from `free` on are spare."""
     letters, known_letters = 0, 0
@@ -266,7 +271,7 @@ def _fold_words(
 
 @step
 def _remember_word(
-    features: _Table, words: _Table, slot: int, sheet: Sheet, term: int, free: int
+    features: _Table, words: _Table, slot: int, sheet: TermBuffer, term: int, free: int
 ) -> None:
     """The first part's squared length is stored negated if that part lacks the word itself."""
     key = sheet.keys[term]
@@ -289,7 +294,7 @@ def _remember_word(
 @step
 def _weigh(
     rule: _Rule,
-    sheet: Sheet,
+    sheet: TermBuffer,
     folds: NDArray[np.float32],
     square: int,
     end: int,

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flagger.features import sheet
+from flagger.decode.spans import Ints
+from flagger.features import term_buffer
 from flagger.features.dictionary import idf
-from flagger.formats.spans import Ints
 from flagger.message import CLEAN
 from flagger.model.explain import describe_term
 from flagger.model.model import Model
 
 
-class Entry(NamedTuple):
+class ListedTerm(NamedTuple):
     kind: str
     term: str
     occurrences: int
@@ -22,31 +22,37 @@ class Entry(NamedTuple):
     """For each label, against clean."""
 
 
-def most_frequent(model: Model, most: int | None) -> list[Entry]:
+def most_frequent(model: Model, most: int | None) -> list[ListedTerm]:
     return _entries(model, _top(model, model.occurrences, most))
 
 
-def strongest(model: Model, side: str, most: int | None) -> list[Entry]:
+def strongest(model: Model, side: str, most: int | None) -> list[ListedTerm]:
     """What pushes hardest towards a label, or clean."""
     weights = model.weights
-    pushes = -weights.max(axis=1) if side == CLEAN else weights[:, model.facts.labels.index(side)]
+    pushes = (
+        -weights.max(axis=1) if side == CLEAN else weights[:, model.metadata.labels.index(side)]
+    )
     return _entries(model, _top(model, pushes, most))
 
 
 def _top(model: Model, merits: np.ndarray, most: int | None) -> Ints:
     # Subwords would crowd out the words that they come from, so only a full list has them.
-    terms = np.flatnonzero((merits > 0) & ((model.dictionary.kinds != sheet.SUBWORD) | (not most)))
+    terms = np.flatnonzero(
+        (merits > 0) & ((model.dictionary.kinds != term_buffer.SUBWORD) | (not most))
+    )
     return terms[np.argsort(-merits[terms], kind="stable")[:most]]
 
 
-def _entries(model: Model, terms: Ints) -> list[Entry]:
+def _entries(model: Model, terms: Ints) -> list[ListedTerm]:
     chosen, frequencies = model.dictionary.select(terms), model.frequencies[terms]
-    rarities = idf(frequencies, sum(model.facts.examples.values()))
+    rarities = idf(frequencies, sum(model.metadata.examples.values()))
     columns = chosen.kinds, model.occurrences[terms], frequencies, rarities, model.weights[terms]
     entries = []
     for spelling, kind, count, messages, rarity, weights in zip(
         chosen.spellings(), *(column.tolist() for column in columns), strict=True
     ):
-        by_label = dict(zip(model.facts.labels, weights, strict=True))
-        entries.append(Entry(*describe_term(kind, spelling), count, messages, rarity, by_label))
+        by_label = dict(zip(model.metadata.labels, weights, strict=True))
+        entries.append(
+            ListedTerm(*describe_term(kind, spelling), count, messages, rarity, by_label)
+        )
     return entries

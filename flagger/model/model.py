@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints
 from flagger.features.alphabet import Alphabet
 from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
-from flagger.formats.batch import Batch
-from flagger.formats.spans import Ints
 from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE, Message
 from flagger.model.adjustment import KINDS, Adjustment, adjusted, kinds_of
-from flagger.model.facts import Facts, Thresholds
 from flagger.model.kernel import Doubles, Part, Scorer
+from flagger.model.metadata import ModelMetadata, Thresholds
 from flagger.model.novelty import Novelty
 from flagger.model.remembered import NOTHING, Remembered
 
@@ -36,7 +36,7 @@ class Margins(NamedTuple):
     is_mail: NDArray[np.bool_]
 
 
-class Judgement(NamedTuple):
+class Prediction(NamedTuple):
     verdicts: Ints
     """Indices into `Model.verdicts`."""
     scores: Doubles
@@ -48,7 +48,7 @@ class Judgement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    facts: Facts
+    metadata: ModelMetadata
     alphabet: Alphabet
     dictionary: Dictionary
     occurrences: NDArray[np.int32]
@@ -69,7 +69,7 @@ class Model:
     @cached_property
     def separate_base(self) -> "Model | None":
         """A base that reads other terms than the model, as format 1 allowed, is scored apart."""
-        return None if self.facts.is_adjustable else self.base
+        return None if self.metadata.is_adjustable else self.base
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -85,28 +85,28 @@ class Model:
     @cached_property
     def bias(self) -> Doubles:
         """Each label's intercept, with the base's."""
-        theirs = np.array(self.base.facts.intercepts) @ self._base_columns if self.base else 0
-        bias: Doubles = np.array(self.facts.intercepts) + theirs
+        theirs = np.array(self.base.metadata.intercepts) @ self._base_columns if self.base else 0
+        bias: Doubles = np.array(self.metadata.intercepts) + theirs
         return bias
 
     @cached_property
     def _is_starters_label(self) -> NDArray[np.bool_]:
-        return np.isin(self.facts.labels, self.facts.inherited or self.facts.labels)
+        return np.isin(self.metadata.labels, self.metadata.inherited or self.metadata.labels)
 
     @cached_property
     def _is_strange_kind(self) -> NDArray[np.bool_]:
-        return np.isin(KINDS, self.facts.strange_kinds)
+        return np.isin(KINDS, self.metadata.strange_kinds)
 
     @property
     def _base_columns(self) -> Doubles:
-        theirs = self.base.facts.labels if self.base else ()
-        return np.equal.outer(theirs, self.facts.labels).astype(float)
+        theirs = self.base.metadata.labels if self.base else ()
+        return np.equal.outer(theirs, self.metadata.labels).astype(float)
 
     @cached_property
     def scorer(self) -> "Scorer | NeighbourScorer":
-        features = self.facts.features
+        features = self.metadata.features
         tokeniser = Tokeniser.of(features, self.alphabet)
-        if self.facts.classifier.kind != "nearest":
+        if self.metadata.classifier.kind != "nearest":
             return Scorer(tokeniser, features, self.parts)
         # These bring scipy.sparse, which linear models start without.
         from flagger.features.vocabulary import Vocabulary
@@ -119,11 +119,11 @@ class Model:
 
     @property
     def verdicts(self) -> tuple[str, ...]:
-        return FIXED_VERDICTS + self.facts.labels
+        return FIXED_VERDICTS + self.metadata.labels
 
     @cached_property
     def novelty(self) -> Novelty | None:
-        return Novelty(self.remembered) if self.facts.classifier.kind == "novelty" else None
+        return Novelty(self.remembered) if self.metadata.classifier.kind == "novelty" else None
 
     def margins(self, readings: Batch) -> Margins:
         """Score the tokeniser's readings."""
@@ -143,13 +143,15 @@ class Model:
 
     def unadjusted_logits(self, scored: Margins) -> Doubles:
         """Return each label's log odds, as they would be had nobody corrected anything."""
-        facts, size = self.facts, len(self.facts.labels)
+        metadata, size = self.metadata, len(self.metadata.labels)
         margins = scored.margins[:, :size]
         if self.base and not self.separate_base:
             margins = margins + scored.margins[:, size : 2 * size]
-        logits = facts.calibration.logits(margins)
-        if facts.least_coverage:
-            is_foreign = (scored.coverage < facts.least_coverage)[:, None] & self._is_starters_label
+        logits = metadata.calibration.logits(margins)
+        if metadata.least_coverage:
+            is_foreign = (scored.coverage < metadata.least_coverage)[
+                :, None
+            ] & self._is_starters_label
             np.minimum(logits, 0, out=logits, where=is_foreign)
         return logits
 
@@ -157,19 +159,19 @@ class Model:
         self, scored: Margins, thresholds: Thresholds, unadjusted: Doubles | None = None
     ) -> Doubles:
         """Return the log odds that decide the verdicts. `unadjusted` may be held-out ones."""
-        facts = self.facts
+        metadata = self.metadata
         logits = self.unadjusted_logits(scored) if unadjusted is None else unadjusted
         if self.adjustment:
-            shifts = facts.calibration.slope * scored.margins[:, -len(facts.labels) :]
+            shifts = metadata.calibration.slope * scored.margins[:, -len(metadata.labels) :]
             is_strange = self._is_strange_kind[kinds_of(scored.is_mail, scored.coverage)]
-            cuts = thresholds.logits(facts.labels)
-            logits = adjusted(logits, shifts, is_strange, cuts, facts.cautions)
-        if facts.inherited:
-            logits = silenced(logits, facts.labels, facts.inherited, thresholds)
+            cuts = thresholds.logits(metadata.labels)
+            logits = adjusted(logits, shifts, is_strange, cuts, metadata.cautions)
+        if metadata.inherited:
+            logits = silenced(logits, metadata.labels, metadata.inherited, thresholds)
         return logits
 
-    def judge(self, batch: Batch, thresholds: Thresholds | None = None) -> Judgement:
-        thresholds = thresholds or self.facts.thresholds
+    def judge(self, batch: Batch, thresholds: Thresholds | None = None) -> Prediction:
+        thresholds = thresholds or self.metadata.thresholds
         batch = self.scorer.tokeniser.readings(batch)
         scores, labels = scores_of(self.logits(self.margins(batch), thresholds))
         readings = np.arange(batch.size)
@@ -177,8 +179,8 @@ class Model:
             if scores[row] > scores[readings[owner]]:
                 readings[owner] = row
         scores, labels = scores[readings], labels[readings]
-        verdicts = decide(scores, labels, self.facts.labels, thresholds)
-        return Judgement(verdicts, scores, labels, readings)
+        verdicts = decide(scores, labels, self.metadata.labels, thresholds)
+        return Prediction(verdicts, scores, labels, readings)
 
 
 def silenced(

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints
 from flagger.features.vocabulary import Vocabulary
-from flagger.formats.batch import Batch
-from flagger.formats.spans import Ints
 from flagger.jit import at, kernel
 from flagger.model.kernel import Doubles, Scored
 from flagger.model.remembered import Remembered

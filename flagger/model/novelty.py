@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
+from flagger.decode.spans import Spans
 from flagger.features.templates import is_severe
-from flagger.formats.spans import Spans
 from flagger.model.kernel import Doubles
 from flagger.model.remembered import Remembered
 

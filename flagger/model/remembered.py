@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flagger.formats.spans import Bytes, Ints, pack
+from flagger.decode.spans import Bytes, Ints, pack
 from flagger.message import Message
 
 

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import structlog
 
+from flagger.decode import limits
 from flagger.errors import FlaggerError, describe
-from flagger.formats import limits
 from flagger.servers.addresses import BACKLOG
 
 log = structlog.get_logger()

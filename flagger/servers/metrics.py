@@ -11,13 +11,12 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from flagger.pipeline.judged import Verdicts
-from flagger.pipeline.meter import Meter
-from flagger.servers.desk import Daemon
-from flagger.transport.backlog import Backlog, backlog
-from flagger.transport.broker.connection import BrokerError, shards
-from flagger.transport.broker.streams import progress
-from flagger.transport.inbox import watched_folder
+from flagger.judge.verdicts import Meter, Verdicts
+from flagger.redis.connection import BrokerError, shards
+from flagger.redis.streams import progress
+from flagger.servers.batcher import Daemon
+from flagger.sinks.backlog import Backlog, backlog
+from flagger.sources.inbox.folder import watched_folder
 
 _SCORES = np.array([0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, np.inf])
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -72,7 +71,7 @@ class Metrics(Meter, Collector):
             scores = HistogramMetricFamily("flagger_score", "Scores", buckets, self._score_sum)
         yield scores
         model = daemon.current().model
-        yield _gauge("model_info", "The model in use", ["model"], {(model.facts.id,): 1})
+        yield _gauge("model_info", "The model in use", ["model"], {(model.metadata.id,): 1})
         if (age := daemon.model_age()) is not None:
             yield GaugeMetricFamily("flagger_model_age_seconds", "Since it was written", age)
         if self._shards:

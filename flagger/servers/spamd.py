@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import structlog
 
+from flagger.decode import limits
+from flagger.decode.mail import read_or_refuse
 from flagger.errors import ConfigError, DataError
-from flagger.feedback import store
-from flagger.formats import limits
-from flagger.formats.mail import read_or_refuse
-from flagger.formats.marking import marked
+from flagger.judge.marking import marked
+from flagger.judge.marks import REQUIRED_POINTS, Marks, recipient
 from flagger.message import CLEAN, EVERYONE, SPAM, Message, user_name
 from flagger.model.explain import explain
-from flagger.pipeline.passthrough import REQUIRED_POINTS, Marks, recipient
 from flagger.servers.addresses import is_local
+from flagger.servers.batcher import Answer, RequestBatcher
 from flagger.servers.connections import (
     PATIENCE_SECONDS,
     Connections,
@@ -29,7 +29,7 @@ from flagger.servers.connections import (
     own_fault,
     too_slow,
 )
-from flagger.servers.desk import Answer, Desk
+from flagger.state import store
 
 log = structlog.get_logger()
 
@@ -66,11 +66,13 @@ class _Request(NamedTuple):
 
 
 class Spamd:
-    def __init__(self, desk: Desk, connections: Connections, listener: socket.socket) -> None:
-        self._desk = desk
+    def __init__(
+        self, batcher: RequestBatcher, connections: Connections, listener: socket.socket
+    ) -> None:
+        self._batcher = batcher
         self._connections = connections
         self._is_local = is_local(listener)
-        clients = desk.daemon.config.settings.spamd_clients
+        clients = batcher.daemon.config.settings.spamd_clients
         try:
             self._networks = [ipaddress.ip_network(network, strict=False) for network in clients]
         except ValueError as error:
@@ -92,7 +94,7 @@ class Spamd:
                 raise
             except Exception as error:
                 refusal = own_fault(error)
-            self._desk.daemon.meter.failure("request")
+            self._batcher.daemon.meter.failure("request")
             code, name = _EXIT_CODES[refusal.status]
             writer.write(f"SPAMD/1.1 {code} {name} ({refusal})\r\n".encode())
             writer.write_eof()
@@ -119,10 +121,12 @@ class Spamd:
                 writer.write(await asyncio.to_thread(self._tell, request, mail))
             else:
                 user = recipient(request.user, log.warning)
-                answer = await self._desk.ask(
+                answer = await self._batcher.ask(
                     "spamd", lambda: [read_or_refuse(mail)], len(mail), user
                 )
-                writer.write(await self._desk.run(lambda: _reply(request, mail, answer), len(mail)))
+                writer.write(
+                    await self._batcher.run(lambda: _reply(request, mail, answer), len(mail))
+                )
             await writer.drain()
 
     def _admit(self, writer: asyncio.StreamWriter, request: _Request) -> None:
@@ -131,7 +135,7 @@ class Spamd:
             if not peer.is_loopback and not any(peer in network for network in self._networks):
                 log.warning("refused a client that is not in spamd_clients", client=str(peer))
                 raise Refusal(403, "this client is not in spamd_clients")
-        if request.command == "TELL" and not self._desk.daemon.config.settings.allow_tell:
+        if request.command == "TELL" and not self._batcher.daemon.config.settings.allow_tell:
             raise Refusal(501, "TELL is off; start flagger with --allow-tell")
 
     def _tell(self, request: _Request, mail: bytes) -> bytes:
@@ -145,7 +149,7 @@ class Spamd:
             message = store.teachable(read_or_refuse(mail, keep_raw=True), "the mail")
         except (ConfigError, DataError) as error:
             raise Refusal(422, str(error)) from None
-        examples, done = self._desk.daemon.config.examples, b""
+        examples, done = self._batcher.daemon.config.examples, b""
         if learns and label:
             counts = store.learn(examples, label, [message], user or EVERYONE)
             done = b"" if counts["already known"] else b"DidSet: local\r\n"

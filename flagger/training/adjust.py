@@ -11,21 +11,21 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from flagger.features import sheet
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints
+from flagger.features import term_buffer
 from flagger.features.counting import count_terms
 from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import HASHED, Hashed
 from flagger.features.weighting import FIELDS_WEIGHT, SUBWORD_WEIGHT
-from flagger.feedback import traffic
-from flagger.feedback.store import Example
-from flagger.formats.batch import Batch
-from flagger.formats.spans import Ints
 from flagger.message import CLEAN, FIXED_VERDICTS, Message
 from flagger.model.adjustment import KINDS, Adjustment, kinds_of
-from flagger.model.facts import NEVER, Caution, Thresholds, log_odds
-from flagger.model.file import with_facts, with_id
+from flagger.model.file import with_id, with_metadata
 from flagger.model.kernel import Doubles, Scorer
+from flagger.model.metadata import NEVER, Caution, Thresholds, log_odds
 from flagger.model.model import Model
+from flagger.state import traffic
+from flagger.state.store import Example
 from flagger.training.hashed_rows import HashedRows
 from flagger.training.label_shift import (
     CORRECTION,
@@ -79,7 +79,7 @@ def hashed_sample(sample: Sequence[traffic.Sampled]) -> list[Hashed]:
 def has_lost_corrections(model: Model, corrections: Sequence[Example]) -> bool:
     """Tell whether a model learned from a correction that is now gone or changed."""
     if not model.adjustment:
-        return sum(model.facts.learned.values()) > len(corrections)
+        return sum(model.metadata.learned.values()) > len(corrections)
     return not np.isin(model.adjustment.fingerprints, _fingerprints(corrections)).all()
 
 
@@ -87,23 +87,25 @@ def without_adjustment(model: Model) -> Model:
     """Return a trained model as it was before any correction."""
     if not model.adjustment:
         return model
-    facts = model.facts
-    examples = dict(Counter(facts.examples) - Counter(facts.learned))
-    kept = _with_labels(model, [n for n in facts.labels if n in (*examples, *facts.inherited)])
+    metadata = model.metadata
+    examples = dict(Counter(metadata.examples) - Counter(metadata.learned))
+    kept = _with_labels(
+        model, [n for n in metadata.labels if n in (*examples, *metadata.inherited)]
+    )
     bare = {"learned": {}, "cautions": (), "strange_kinds": (), "foundation": "", "evidence": ""}
-    return with_id(with_facts(replace(kept, adjustment=None), examples=examples, **bare))
+    return with_id(with_metadata(replace(kept, adjustment=None), examples=examples, **bare))
 
 
 def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: Model) -> Model:
     """Return the foundation with an adjustment, and with any labels that only corrections have."""
     learned = Counter(example.label for example in evidence.corrections)
-    examples = Counter(foundation.facts.examples) + learned
+    examples = Counter(foundation.metadata.examples) + learned
     require_few_labels(examples)
-    labels = list(dict.fromkeys([*foundation.facts.labels, *sorted(learned.keys() - {CLEAN})]))
+    labels = list(dict.fromkeys([*foundation.metadata.labels, *sorted(learned.keys() - {CLEAN})]))
     model = _with_labels(foundation, labels)
     # The labels that the live model's corrections gave are only evidence while those still stand.
     if live and (
-        live.facts.foundation != foundation.facts.id
+        live.metadata.foundation != foundation.metadata.id
         or has_lost_corrections(live, evidence.corrections)
     ):
         live = None
@@ -121,7 +123,7 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
     truths = np.array([*(example.label for example in newest), *shown, *anchors.labels])
     logits = model.unadjusted_logits(scored := table.scored(model))
     logits[origins == SOURCE, : anchors.logits.shape[1]] = anchors.logits
-    cuts = model.facts.thresholds.logits(model.facts.labels)
+    cuts = model.metadata.thresholds.logits(model.metadata.labels)
 
     readings = scorer.tokeniser.readings(Batch.of(messages))
     dictionary = count_terms(scorer.tokeniser, readings, len(messages)).dictionary
@@ -133,8 +135,8 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
     if (in_strange_row := is_strange[kinds].repeat(np.diff(rows.indptr))).any():
         rows.data[in_strange_row & ~_are_rare_words(dictionary, starter)[rows.indices]] = 0
         rows.eliminate_zeros()
-    importance = np.where(dictionary.kinds >= sheet.FIRST_FIELD, FIELDS_WEIGHT, 1)
-    importance[dictionary.kinds == sheet.SUBWORD] = SUBWORD_WEIGHT
+    importance = np.where(dictionary.kinds >= term_buffer.FIRST_FIELD, FIELDS_WEIGHT, 1)
+    importance[dictionary.kinds == term_buffer.SUBWORD] = SUBWORD_WEIGHT
 
     weights, cautions = np.zeros((len(features), len(labels))), []
     for column, (label, cut) in enumerate(zip(labels, cuts, strict=True)):
@@ -149,14 +151,14 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
         cautions.append(caution)
 
     kept = np.flatnonzero(weights.any(axis=1))
-    margins = (weights[kept] / model.facts.calibration.slope).astype(np.float32)
+    margins = (weights[kept] / model.metadata.calibration.slope).astype(np.float32)
     adjustment = Adjustment(dictionary.select(kept), margins, _fingerprints(evidence.corrections))
-    adjusted = with_facts(
+    adjusted = with_metadata(
         replace(model, adjustment=adjustment),
         examples=dict(examples),
         learned=dict(sorted(learned.items())),
         cautions=tuple(cautions),
-        foundation=foundation.facts.id,
+        foundation=foundation.metadata.id,
         strange_kinds=tuple(np.array(KINDS)[is_strange].tolist()),
         evidence=evidence.digest(),
     )
@@ -206,9 +208,9 @@ def _strange_kinds(kinds: Ints, knowledge: Doubles) -> NDArray[np.bool_]:
 
 def _are_rare_words(dictionary: Dictionary, starter: Model) -> NDArray[np.bool_]:
     """Which features are words or pairs of words that the starter seldom or never saw."""
-    most = _RARE_SHARE * sum(starter.facts.examples.values())
+    most = _RARE_SHARE * sum(starter.metadata.examples.values())
     common = starter.dictionary.select(np.flatnonzero(starter.frequencies > most))
-    are_rare = np.isin(dictionary.kinds, (sheet.WORD, sheet.PHRASE))
+    are_rare = np.isin(dictionary.kinds, (term_buffer.WORD, term_buffer.PHRASE))
     are_rare &= ~np.isin(dictionary.keys(), common.keys())
     spellings = dictionary.select(np.flatnonzero(are_rare)).spellings()
     are_rare[are_rare] = [all(map(str.isalpha, each.split(" "))) for each in spellings]
@@ -217,12 +219,12 @@ def _are_rare_words(dictionary: Dictionary, starter: Model) -> NDArray[np.bool_]
 
 def _with_labels(model: Model, labels: Sequence[str]) -> Model:
     """A label that the model lacks is added as one that no message gets."""
-    facts, cuts = model.facts, model.facts.thresholds
+    metadata, cuts = model.metadata, model.metadata.thresholds
     logit = _NEW_LABEL_LOGIT + min(0, log_odds(max(cuts.lower, 1e-4)) + 2)
-    never = (logit - facts.calibration.offset) / facts.calibration.slope
-    intercepts = dict(zip(facts.labels, facts.intercepts, strict=True))
-    weights = model.weights @ np.equal.outer(facts.labels, labels).astype(np.float32)
-    return with_facts(
+    never = (logit - metadata.calibration.offset) / metadata.calibration.slope
+    intercepts = dict(zip(metadata.labels, metadata.intercepts, strict=True))
+    weights = model.weights @ np.equal.outer(metadata.labels, labels).astype(np.float32)
+    return with_metadata(
         replace(model, weights=weights),
         labels=tuple(labels),
         intercepts=tuple(intercepts.get(name, never) for name in labels),

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from flagger.feedback.store import Example
+from flagger.state.store import Example
 from flagger.training.corpus import Corpus
 from flagger.training.train import Trained
 
 
-class Audience(Protocol):
+class ProgressReporter(Protocol):
     def read_one(self) -> None: ...
     def read_all(self, corpus: Corpus) -> None: ...
     def fitting(self, done: int, total: int) -> None: ...

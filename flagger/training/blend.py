@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize
 
-from flagger.formats.spans import Ints
+from flagger.decode.spans import Ints
 from flagger.message import CLEAN, SPAM
-from flagger.model.facts import Calibration
-from flagger.model.file import with_facts
+from flagger.model.file import with_metadata
 from flagger.model.kernel import Doubles
+from flagger.model.metadata import Calibration
 from flagger.model.model import Model
 from flagger.training.corpus import Corpus
 from flagger.training.factored import log_loss
@@ -25,11 +25,13 @@ _LEAST_GAIN = 0.03
 
 def scaled(starter: Model, weight: float) -> Model:
     """Return the starter as a base whose margin is its log odds times this weight."""
-    calibration = starter.facts.calibration
-    intercept = calibration.slope * starter.facts.intercepts[0] + calibration.offset
+    calibration = starter.metadata.calibration
+    intercept = calibration.slope * starter.metadata.intercepts[0] + calibration.offset
     weights = starter.weights * np.float32(weight * calibration.slope)
     base = replace(starter, weights=weights, fingerprints=starter.fingerprints[:0])
-    return with_facts(base, intercepts=(round(weight * intercept, 9),), calibration=Calibration())
+    return with_metadata(
+        base, intercepts=(round(weight * intercept, 9),), calibration=Calibration()
+    )
 
 
 def weighted_base(
@@ -46,7 +48,9 @@ def weighted_base(
     fewest = min(labelled.sum(), (~labelled).sum())
     if fewest >= _ENOUGH_TO_REGRESS and is_known.mean() > _MOST_KNOWN_SHARE:
         return None, 0  # it would flatter the held-out scores, and so lower the cuts
-    logits = starter.facts.calibration.logits(starter.first_margins(corpus.messages).margins[:, 0])
+    logits = starter.metadata.calibration.logits(
+        starter.first_margins(corpus.messages).margins[:, 0]
+    )
     theirs, ours = logits[held_out][compared], own[compared]
     if fewest >= _ENOUGH_TO_REGRESS:
         weight = _best_weight(theirs, ours, labelled)

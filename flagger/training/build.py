@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from flagger.message import SPAM
-from flagger.model.facts import Source, Thresholds
-from flagger.model.file import with_facts, with_id
+from flagger.model.file import with_id, with_metadata
+from flagger.model.metadata import Source, Thresholds
 from flagger.model.model import Model, scores_of, silenced
 from flagger.recipes import Recipe, is_adjustable
 from flagger.training.blend import scaled
@@ -36,33 +36,33 @@ def build(
     if not is_adjustable(recipe.features, recipe.classifier):
         starter = None
     trained = train(corpus, recipe, rates, sources, progress, starter=starter)
-    if starter and keeps_spam and SPAM not in trained.model.facts.labels:
+    if starter and keeps_spam and SPAM not in trained.model.metadata.labels:
         return _inheriting_spam(trained, corpus, starter, false_positive_rate(SPAM, rates))
     return trained
 
 
 def _inheriting_spam(trained: Trained, corpus: Corpus, starter: Model, rate: float) -> Trained:
-    model, facts, rows = trained.model, trained.model.facts, trained.held_out_rows
+    model, metadata, rows = trained.model, trained.model.metadata, trained.held_out_rows
     scored = starter.first_margins([corpus.messages[row] for row in rows])
     theirs = starter.unadjusted_logits(scored)
     needed = upper_cut(scores_of(theirs[~trained.held_out.labelled])[0], rate)
-    cut = max(starter.facts.thresholds.upper[SPAM], needed or 0)
+    cut = max(starter.metadata.thresholds.upper[SPAM], needed or 0)
     # The base and the intercept undo the model's calibration, which leaves the starter's own.
-    slope, offset = facts.calibration.slope, facts.calibration.offset
+    slope, offset = metadata.calibration.slope, metadata.calibration.offset
     weights = np.pad(model.weights, ((0, 0), (0, 1)))
-    model = with_facts(
+    model = with_metadata(
         replace(model, weights=weights, base=scaled(starter, 1 / slope)),
-        labels=(*facts.labels, SPAM),
-        intercepts=(*facts.intercepts, -offset / slope),
-        thresholds=Thresholds(facts.thresholds.upper | {SPAM: cut}, facts.thresholds.lower),
-        least_coverage=starter.facts.least_coverage,
+        labels=(*metadata.labels, SPAM),
+        intercepts=(*metadata.intercepts, -offset / slope),
+        thresholds=Thresholds(metadata.thresholds.upper | {SPAM: cut}, metadata.thresholds.lower),
+        least_coverage=starter.metadata.least_coverage,
         inherited=(SPAM,),
     )
-    facts, logits = model.facts, np.c_[trained.logits, theirs]
-    deciding = silenced(logits, facts.labels, facts.inherited, facts.thresholds)
+    metadata, logits = model.metadata, np.c_[trained.logits, theirs]
+    deciding = silenced(logits, metadata.labels, metadata.inherited, metadata.thresholds)
     return trained._replace(
         model=with_id(model),
-        held_out=outcome_at_cuts(facts, deciding, [corpus.labels[row] for row in rows]),
+        held_out=outcome_at_cuts(metadata, deciding, [corpus.labels[row] for row in rows]),
         notes=[*trained.notes, "There are no spam examples, so spam is left to the starter."],
         logits=logits,
     )

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from joblib import Parallel, delayed
 
+from flagger.decode.batch import Batch
 from flagger.errors import FlaggerError
-from flagger.formats.batch import Batch
-from flagger.model.facts import STARTER
 from flagger.model.file import encode_model, load_model
+from flagger.model.metadata import STARTER
 from flagger.recipes import Recipe
 from flagger.training.build import build
 from flagger.training.corpus import Corpus

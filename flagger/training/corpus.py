@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flagger.config import Config
+from flagger.decode import labels
+from flagger.decode.files import Item, read_file, read_labelled_file
+from flagger.decode.folders import files_below, is_maildir
+from flagger.decode.options import ReadOptions
 from flagger.errors import DataError, Unreadable
-from flagger.feedback.store import Example, key_of
-from flagger.formats import labels
-from flagger.formats.files import Item, read_file, read_labelled_file
-from flagger.formats.folders import files_below, is_maildir
-from flagger.formats.options import ReadOptions
 from flagger.message import CLEAN, Message, is_label
-from flagger.model.facts import Source
+from flagger.model.metadata import Source
+from flagger.state.store import Example, key_of
 
 LEARNED = "learned"
 """The place of a stored example."""

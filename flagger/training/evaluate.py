@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from flagger.config import Config
+from flagger.decode.batch import Batch
 from flagger.errors import DataError
-from flagger.formats.batch import Batch
 from flagger.message import CLEAN, FIXED_VERDICTS
-from flagger.model.facts import STARTER, Source, Thresholds, live_path
 from flagger.model.file import load_model
+from flagger.model.metadata import STARTER, Source, Thresholds, live_path
 from flagger.model.model import Model
 from flagger.recipes import Recipe
-from flagger.training.audience import Audience
+from flagger.training.audience import ProgressReporter
 from flagger.training.build import build
 from flagger.training.corpus import Corpus, read_corpus
-from flagger.training.measures import Outcome
+from flagger.training.measures import Measurement
 from flagger.training.train import fingerprints
 
 _REPLAY_STEPS = 10
@@ -38,13 +38,13 @@ class Evaluation(NamedTuple):
     thresholds: Thresholds
     corpus: Corpus
     """The messages that were scored."""
-    outcome: Outcome
+    outcome: Measurement
     notes: list[str]
 
     def as_json(self) -> dict[str, object]:
         rates = self.outcome.rates()
         return {
-            "model": self.model.facts.id,
+            "model": self.model.metadata.id,
             "messages": len(self.corpus.messages),
             "ranking_error": self.outcome.ranking_error,
             **{name: rate.share for name, rate in rates.items()},
@@ -74,29 +74,29 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    config: Config, sources: list[Source], by_replay: bool, audience: Audience
+    config: Config, sources: list[Source], by_replay: bool, reporter: ProgressReporter
 ) -> Evaluation:
     model = load_model(live_path(config))
-    corpus = read_corpus(sources, audience.read_one)
-    audience.read_all(corpus)
+    corpus = read_corpus(sources, reporter.read_one)
+    reporter.read_all(corpus)
     settings = config.settings.thresholds
     if by_replay:
-        recipe = Recipe(model.facts.recipe, model.facts.features, model.facts.classifier)
-        return _replay(corpus, recipe, settings.max_false_positive_rate, audience.fitting)
+        recipe = Recipe(model.metadata.recipe, model.metadata.features, model.metadata.classifier)
+        return _replay(corpus, recipe, settings.max_false_positive_rate, reporter.fitting)
     notes = []
     if seen := np.isin(fingerprints(corpus.messages), model.fingerprints).sum():
         notes.append(f"The model was trained on {seen:,} of these messages, which flatters it.")
-    thresholds = model.facts.thresholds.overridden(settings)
+    thresholds = model.metadata.thresholds.overridden(settings)
     return Evaluation(model, thresholds, corpus, outcome_of(model, corpus, thresholds), notes)
 
 
-def outcome_of(model: Model, corpus: Corpus, thresholds: Thresholds | None = None) -> Outcome:
+def outcome_of(model: Model, corpus: Corpus, thresholds: Thresholds | None = None) -> Measurement:
     if not corpus.messages:
         raise DataError("there are no labelled messages to measure on")
     names = tuple(dict.fromkeys([*model.verdicts, *corpus.sizes()]))
-    judgement = model.judge(Batch.of(corpus.messages), thresholds)
+    prediction = model.judge(Batch.of(corpus.messages), thresholds)
     truths = np.array([names.index(label) for label in corpus.labels])
-    return Outcome(names, truths, judgement.verdicts, judgement.scores)
+    return Measurement(names, truths, prediction.verdicts, prediction.scores)
 
 
 def _replay(
@@ -122,9 +122,9 @@ def _replay(
             scored += order[start:end]
     if not parts:
         raise DataError("in arrival order, no message comes after both clean and labelled ones")
-    outcome = Outcome(names, *map(np.concatenate, zip(*parts, strict=True)))
+    outcome = Measurement(names, *map(np.concatenate, zip(*parts, strict=True)))
     note = f"Replayed in arrival order with {len(parts)} models; the last is the one named."
-    return Evaluation(model, model.facts.thresholds, corpus.select(scored), outcome, [note])
+    return Evaluation(model, model.metadata.thresholds, corpus.select(scored), outcome, [note])
 
 
 def _arrival_order(corpus: Corpus) -> list[int]:

@@ -10,7 +10,7 @@ from scipy import optimize, sparse, special
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import compute_sample_weight
 
-from flagger.formats.spans import Ints
+from flagger.decode.spans import Ints
 from flagger.model.kernel import Doubles
 
 # The search ends when the gradient is this share of its first length.

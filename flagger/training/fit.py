@@ -13,9 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
 
+from flagger.decode.spans import Ints
 from flagger.features.counting import Counts
 from flagger.features.weighting import Weighting, weighted_parts, weighted_terms
-from flagger.formats.spans import Ints
 from flagger.model.kernel import Doubles
 from flagger.model.neighbours import Index
 from flagger.recipes import Classifier, Recipe

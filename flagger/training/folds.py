@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from flagger.decode.spans import Ints
 from flagger.features.counting import Counts
-from flagger.features.sheet import WORD
-from flagger.formats.spans import Ints
+from flagger.features.term_buffer import WORD
 
 FOLDS = 5
 _ENOUGH_HELD_OUT = 10_000

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flagger.feedback.traffic import Sampled
-from flagger.formats.batch import Batch
-from flagger.formats.spans import Ints
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints
 from flagger.message import CLEAN, FIXED_VERDICTS
-from flagger.model.facts import NEVER
 from flagger.model.kernel import Doubles
+from flagger.model.metadata import NEVER
 from flagger.model.model import Model
+from flagger.state.traffic import Sampled
 from flagger.training.adjust import hashed_sample
 from flagger.training.corpus import Corpus
 from flagger.training.evaluate import outcome_of
 from flagger.training.hashed_rows import HashedRows
-from flagger.training.measures import Outcome, outcome_at_cuts, ranking_error
+from flagger.training.measures import Measurement, outcome_at_cuts, ranking_error
 from flagger.training.train import Trained, fingerprints
 
 _LEAST_SHARE_OF_DATA = 0.5
@@ -48,10 +48,10 @@ class Comparison(NamedTuple):
 
 def objections_to_data(live: Model, corpus: Corpus) -> Iterator[str]:
     """Yield what can be seen before training."""
-    sizes, facts = corpus.sizes(), live.facts
-    for name, total in () if facts.rests_on_starter else facts.examples.items():
+    sizes, metadata = corpus.sizes(), live.metadata
+    for name, total in () if metadata.rests_on_starter else metadata.examples.items():
         # Stored examples go only when a user has them forgotten.
-        if not (before := total - facts.learned.get(name, 0)):
+        if not (before := total - metadata.learned.get(name, 0)):
             continue
         if name not in sizes:
             yield f"the live model learned from {before:,} {name} examples, and now there are none"
@@ -63,13 +63,13 @@ def objections_to_data(live: Model, corpus: Corpus) -> Iterator[str]:
             f"{clean} clean examples among {len(corpus.labels):,} cannot show what is ordinary; "
             "add more, or teach these with `flagger learn`"
         )
-    known = [row for row, label in enumerate(corpus.labels) if label in facts.examples]
+    known = [row for row, label in enumerate(corpus.labels) if label in metadata.examples]
     rows = known[:: len(known) // _MOST_COMPARED + 1]
     labelled = np.array([corpus.labels[row] != CLEAN for row in rows], np.bool_)
-    if facts.rests_on_starter and min(labelled.sum(), (~labelled).sum()) < _FEWEST_TO_COMPARE:
+    if metadata.rests_on_starter and min(labelled.sum(), (~labelled).sum()) < _FEWEST_TO_COMPARE:
         return
     scores = live.judge(Batch.of([corpus.messages[row] for row in rows])).scores
-    worst = _FAR_WORSE_FOR_THE_STARTER if facts.rests_on_starter else _FAR_WORSE_THAN_CHANCE
+    worst = _FAR_WORSE_FOR_THE_STARTER if metadata.rests_on_starter else _FAR_WORSE_THAN_CHANCE
     if (error := ranking_error(scores, labelled) or 0) > worst:
         yield (
             f"the labels look swapped: the live model ranks this data with an error of "
@@ -91,7 +91,7 @@ def compare_held_out(
     ours, theirs = _held_out(new, examples, trained.logits[fresh]), outcome_of(live, examples)
     has_both = labelled.sum() >= _FEWEST_TO_COMPARE
 
-    def summary(outcome: Outcome) -> str:
+    def summary(outcome: Measurement) -> str:
         caught, false = outcome.got_label[labelled].sum(), outcome.got_label[~labelled].sum()
         ranking = f" (ranking error {outcome.ranking_error:.3g})" if has_both else ""
         return f"{caught:,} and {false:,}{ranking}"
@@ -109,16 +109,16 @@ def compare_held_out(
     )
 
 
-def _held_out(model: Model, examples: Corpus, logits: Doubles) -> Outcome:
+def _held_out(model: Model, examples: Corpus, logits: Doubles) -> Measurement:
     """With the adjustment added to the log odds that the examples had while held out."""
     scored = model.first_margins(examples.messages)
     unadjusted = model.unadjusted_logits(scored)
     unadjusted[:, : logits.shape[1]] = logits
-    deciding = model.logits(scored, model.facts.thresholds, unadjusted)
-    return outcome_at_cuts(model.facts, deciding, examples.labels)
+    deciding = model.logits(scored, model.metadata.thresholds, unadjusted)
+    return outcome_at_cuts(model.metadata, deciding, examples.labels)
 
 
-def _is_clearly_worse(ours: Outcome, theirs: Outcome) -> bool:
+def _is_clearly_worse(ours: Measurement, theirs: Measurement) -> bool:
     labelled = ours.labelled
     more_labels = ours.got_label.astype(int) - theirs.got_label
 
@@ -144,23 +144,27 @@ def compare_on_traffic(
     live: Model, new: Model, sample: Sequence[Sampled], on_examples: Comparison | None
 ) -> Comparison | None:
     """Count the verdicts that would change among sampled messages that nobody corrected."""
-    if len(sample) < _FEWEST_SAMPLED or not (live.facts.is_adjustable and new.facts.is_adjustable):
+    if len(sample) < _FEWEST_SAMPLED or not (
+        live.metadata.is_adjustable and new.metadata.is_adjustable
+    ):
         return None
     table = HashedRows.of(hashed_sample(sample))
     before, after = table.verdicts(live), table.verdicts(new)
     had_label, has_label = (~np.isin(verdicts, FIXED_VERDICTS) for verdicts in (before, after))
     lost, was_clean = (had_label & ~has_label).sum(), before == CLEAN
     # A new label is meant to change verdicts.
-    flooded = (was_clean & np.isin(after, live.facts.labels)).sum()
+    flooded = (was_clean & np.isin(after, live.metadata.labels)).sum()
     floods = flooded > max(_MOST_NEWLY_LABELLED * was_clean.sum(), _FEWEST_SAMPLED)
     dries_up = lost > max(_MOST_UNLABELLED * had_label.sum(), _FEWEST_TO_COMPARE)
     # The starter's labels may well be false alarms. So may a model's, if new examples say so.
-    dries_up &= not live.facts.rests_on_starter
+    dries_up &= not live.metadata.rests_on_starter
     if on_examples and _only_adds_examples(live, new):
         floods &= not on_examples.is_better
         dries_up &= not on_examples.has_fewer_false_alarms
     # An adjustment has a limit of its own, which is its caution.
-    is_refitted = (new.facts.foundation or new.facts.id) != (live.facts.foundation or live.facts.id)
+    is_refitted = (new.metadata.foundation or new.metadata.id) != (
+        live.metadata.foundation or live.metadata.id
+    )
     figures = (
         f"of {len(sample):,} recent messages, the new model labels "
         f"{(has_label & ~had_label).sum():,} that the live one does not, and no longer labels "
@@ -176,12 +180,12 @@ def _only_adds_examples(live: Model, new: Model) -> bool:
 
 def labels_held_back(live: Model, new: Model) -> list[str]:
     """Return the labels that corrections give in the live model, and could not in the new one."""
-    before = dict(zip(live.facts.labels, live.facts.cautions, strict=False))
+    before = dict(zip(live.metadata.labels, live.metadata.cautions, strict=False))
     return [
         label
-        for label, caution in zip(new.facts.labels, new.facts.cautions, strict=False)
+        for label, caution in zip(new.metadata.labels, new.metadata.cautions, strict=False)
         if caution.to_label == NEVER
-        and live.facts.is_adjustable
-        and label in live.facts.learned
+        and live.metadata.is_adjustable
+        and label in live.metadata.learned
         and (label not in before or before[label].to_label < NEVER)
     ]

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from flagger.decode.spans import Ints
 from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import HASHED, Hashed, short_hashes
-from flagger.features.sheet import FIRST_FIELD
-from flagger.formats.spans import Ints
+from flagger.features.term_buffer import FIRST_FIELD
 from flagger.model.kernel import Doubles
 from flagger.model.model import Margins, Model, decide, scores_of
 
@@ -70,7 +70,7 @@ class HashedRows(NamedTuple):
 
     def verdicts(self, model: Model) -> NDArray[np.str_]:
         """Return the name of each message's verdict."""
-        cuts = model.facts.thresholds
+        cuts = model.metadata.thresholds
         scores, likeliest = scores_of(model.logits(self.scored(model), cuts))
         names: NDArray[np.str_] = np.array(model.verdicts)
-        return names[decide(scores, likeliest, model.facts.labels, cuts)]
+        return names[decide(scores, likeliest, model.metadata.labels, cuts)]

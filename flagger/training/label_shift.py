@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special, stats
 
+from flagger.decode.spans import Ints
 from flagger.features.dictionary import idf
-from flagger.formats.spans import Ints
-from flagger.model.facts import NEVER, Caution
 from flagger.model.kernel import Doubles
+from flagger.model.metadata import NEVER, Caution
 from flagger.training.factored import log_loss, minimise_loss
 
 Mask = NDArray[np.bool_]

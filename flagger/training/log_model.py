@@ -6,19 +6,19 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from flagger.decode.batch import Batch
 from flagger.errors import DataError
 from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
-from flagger.formats.batch import Batch
 from flagger.message import CLEAN, Message
-from flagger.model.facts import Calibration, Facts, Source, Thresholds
 from flagger.model.file import with_id
+from flagger.model.metadata import Calibration, ModelMetadata, Source, Thresholds
 from flagger.model.model import Model
 from flagger.model.remembered import Remembered
 from flagger.recipes import Recipe
 from flagger.training import train as linear
 from flagger.training.corpus import LEARNED, Corpus
-from flagger.training.measures import Outcome
+from flagger.training.measures import Measurement
 from flagger.training.thresholds import DEFAULT_LOWER, DEFAULT_UPPER
 
 
@@ -42,8 +42,8 @@ def train_logs(corpus: Corpus, recipe: Recipe, sources: Sequence[Source]) -> lin
         model = linear.train(corpus.select(list(kinds.values())), logistic).model
     else:
         model = _without_weights(recipe, tokeniser)
-    facts = msgspec.structs.replace(
-        model.facts,
+    metadata = msgspec.structs.replace(
+        model.metadata,
         classifier=recipe.classifier,
         calibration=Calibration(),
         thresholds=Thresholds(dict.fromkeys(labels, DEFAULT_UPPER), DEFAULT_LOWER),
@@ -53,15 +53,17 @@ def train_logs(corpus: Corpus, recipe: Recipe, sources: Sequence[Source]) -> lin
     classes = np.array([list(sizes).index(label) for _, label in kinds])
     remembered = Remembered.of([Message(template) for template, _ in kinds], classes)
     checksums = np.unique(linear.fingerprints(corpus.messages))
-    model = with_id(replace(model, facts=facts, remembered=remembered, fingerprints=checksums))
+    model = with_id(
+        replace(model, metadata=metadata, remembered=remembered, fingerprints=checksums)
+    )
     nothing = classes[:0]
     note = f"Learned {len(kinds):,} kinds of line. `flagger evaluate` on later lines measures it."
-    outcome = Outcome(model.verdicts, nothing, nothing, np.zeros(0))
+    outcome = Measurement(model.verdicts, nothing, nothing, np.zeros(0))
     return linear.Trained(model, outcome, nothing, np.arange(len(corpus.labels)), [note])
 
 
 def _without_weights(recipe: Recipe, tokeniser: Tokeniser) -> Model:
-    facts = Facts(
+    metadata = ModelMetadata(
         recipe=recipe.name,
         features=recipe.features,
         classifier=recipe.classifier,
@@ -73,4 +75,4 @@ def _without_weights(recipe: Recipe, tokeniser: Tokeniser) -> Model:
     counts, numbers = np.zeros(0, np.int32), np.zeros(0, np.float32)
     dictionary = Dictionary.spelled(np.zeros(0, np.uint8), "", np.zeros(0, np.int64))
     arrays = counts, counts, numbers, numbers, numbers.reshape(0, 1), np.zeros(0, np.uint32)
-    return Model(facts, tokeniser.alphabet, dictionary, *arrays)
+    return Model(metadata, tokeniser.alphabet, dictionary, *arrays)

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 from sklearn.metrics import roc_auc_score
 
-from flagger.formats.spans import Ints
+from flagger.decode.spans import Ints
 from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE
-from flagger.model.facts import Facts
 from flagger.model.kernel import Doubles
+from flagger.model.metadata import ModelMetadata
 from flagger.model.model import decide, scores_of
 
 _RATE_NAMES = {
@@ -59,7 +59,7 @@ def ranking_error(scores: Doubles, labelled: NDArray[np.bool_]) -> float | None:
     return 100 * (1 - float(roc_auc_score(labelled, scores)))
 
 
-class Outcome(NamedTuple):
+class Measurement(NamedTuple):
     """What a model said of messages whose labels are known."""
 
     names: tuple[str, ...]
@@ -109,9 +109,11 @@ class Outcome(NamedTuple):
         }
 
 
-def outcome_at_cuts(facts: Facts, logits: Doubles, truths: Sequence[str]) -> Outcome:
-    """Return what a model with these facts says, given its log odds for labelled messages."""
-    names = FIXED_VERDICTS + facts.labels
+def outcome_at_cuts(metadata: ModelMetadata, logits: Doubles, truths: Sequence[str]) -> Measurement:
+    """Return what a model with these metadata says, given its log odds for labelled messages."""
+    names = FIXED_VERDICTS + metadata.labels
     scores, likeliest = scores_of(logits)
-    verdicts = decide(scores, likeliest, facts.labels, facts.thresholds)
-    return Outcome(names, np.array([names.index(t) for t in truths], np.int64), verdicts, scores)
+    verdicts = decide(scores, likeliest, metadata.labels, metadata.thresholds)
+    return Measurement(
+        names, np.array([names.index(t) for t in truths], np.int64), verdicts, scores
+    )

@@ -13,7 +13,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from flagger.model.listing import strongest
 from flagger.training.charts import bar, chart, dot, line
 from flagger.training.evaluate import Evaluation
-from flagger.training.measures import Outcome
+from flagger.training.measures import Measurement
 
 _BINS = 25
 _TERMS = 15
@@ -28,7 +28,7 @@ def report_page(evaluation: Evaluation) -> str:
         charts = [_roc(outcome), _precision_recall(outcome), *charts, _calibration(outcome)]
     template = Template(files(__package__).joinpath("report.html").read_text())
     return template.substitute(
-        model=escape(model.facts.id),
+        model=escape(model.metadata.id),
         summary=escape(f"{len(outcome.scores):,} messages; {evaluation.thresholds}."),
         notes="".join(f"<p class=note>{escape(note)}</p>" for note in evaluation.notes),
         figures=_table(("Figure", "Value, with its 95% interval"), outcome.figures().items()),
@@ -57,7 +57,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _term_tables(evaluation: Evaluation) -> Iterator[str]:
     model = evaluation.model
-    for side in (*model.facts.labels, "clean"):
+    for side in (*model.metadata.labels, "clean"):
         rows = (
             (entry.term, entry.kind, f"{entry.weights.get(side, max(entry.weights.values())):+.2f}")
             for entry in strongest(model, side, _TERMS)
@@ -65,7 +65,7 @@ def _term_tables(evaluation: Evaluation) -> Iterator[str]:
         yield _table((f"Towards {side}", "Kind", "Weight"), rows)
 
 
-def _roc(outcome: Outcome) -> str:
+def _roc(outcome: Measurement) -> str:
     false_positives, caught, _ = roc_curve(
         outcome.labelled, outcome.scores, drop_intermediate=False
     )
@@ -75,7 +75,7 @@ def _roc(outcome: Outcome) -> str:
     return chart("ROC", ("false-positive rate", "recall"), [line(across, caught, "curve")], ticks)
 
 
-def _precision_recall(outcome: Outcome) -> str:
+def _precision_recall(outcome: Measurement) -> str:
     precision, recall, _ = precision_recall_curve(outcome.labelled, outcome.scores)
     return chart(
         "Precision and recall", ("recall", "precision"), [line(recall, precision, "curve")]
@@ -98,7 +98,7 @@ def _histogram(evaluation: Evaluation) -> str:
     return chart(title, ("score", "messages"), marks, y_ticks=ticks)
 
 
-def _calibration(outcome: Outcome) -> str:
+def _calibration(outcome: Measurement) -> str:
     observed, scores = calibration_curve(outcome.labelled, outcome.scores, n_bins=10)
     dots = [dot(x, y, "clean") for x, y in zip(scores, observed, strict=True)]
     marks = [line([0, 1], [0, 1], "cut"), line(scores, observed, "curve"), *dots]

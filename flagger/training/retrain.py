@@ -10,13 +10,13 @@ import numpy as np
 
 from flagger.config import Config
 from flagger.errors import DataError, FlaggerError, ModelError, describe
-from flagger.feedback import traffic
-from flagger.feedback.store import Example, read_examples
 from flagger.message import CLEAN, SPAM, Message
-from flagger.model.facts import NEVER, STARTER, Source, read_facts
-from flagger.model.file import encode_model, load_model, with_facts
+from flagger.model.file import encode_model, load_model, with_metadata
+from flagger.model.metadata import NEVER, STARTER, Source, read_metadata
 from flagger.model.model import Model
 from flagger.recipes import Recipe, find_recipe, is_adjustable
+from flagger.state import model_store, traffic
+from flagger.state.store import Example, read_examples
 from flagger.training import guard
 from flagger.training.adjust import (
     Anchors,
@@ -25,12 +25,11 @@ from flagger.training.adjust import (
     has_lost_corrections,
     without_adjustment,
 )
-from flagger.training.audience import Audience
+from flagger.training.audience import ProgressReporter
 from flagger.training.build import build
 from flagger.training.corpus import Corpus, read_corpus
 from flagger.training.thresholds import distrusted
 from flagger.training.train import Trained
-from flagger.transport import model_store
 
 _MOST_ANCHORS = 1500
 
@@ -50,13 +49,13 @@ class _Refused(DataError):
     pass
 
 
-def retrain(config: Config, request: Request, audience: Audience) -> None:
+def retrain(config: Config, request: Request, reporter: ProgressReporter) -> None:
     """Build a model and make it live, and note for `status` how that went."""
     if chosen := request.recipe or config.settings.training.recipe:
         find_recipe(chosen)
     with model_store.changing(config.model):
         try:
-            outcome, reason = _Retrain(config, request._replace(recipe=chosen), audience).run()
+            outcome, reason = _Retrain(config, request._replace(recipe=chosen), reporter).run()
         except (FlaggerError, OSError) as error:
             outcome = "refused" if isinstance(error, _Refused) else "failed"
             model_store.note_retrain(config.retrain_note, outcome, describe(error))
@@ -65,11 +64,11 @@ def retrain(config: Config, request: Request, audience: Audience) -> None:
 
 
 class _Retrain:
-    def __init__(self, config: Config, request: Request, audience: Audience) -> None:
-        self._config, self._request, self._audience = config, request, audience
+    def __init__(self, config: Config, request: Request, reporter: ProgressReporter) -> None:
+        self._config, self._request, self._reporter = config, request, reporter
         self._starter = load_model(STARTER)
         may_replace = request.force or not request.keeps_sources
-        self._stored = _load_live(config.model, may_replace, audience)
+        self._stored = _load_live(config.model, may_replace, reporter)
         self._live = self._stored or (None if config.settings.model else self._starter)
         self._corrections = read_examples(config.examples) if request.uses_corrections else []
         corrected = {traffic.id_of(example.text) for example in self._corrections}
@@ -83,28 +82,28 @@ class _Retrain:
         """Return the outcome and its reason."""
         request, live, sources = self._request, self._live, self._request.sources
         if request.keeps_sources and live:
-            sources = list({s.path: s for s in [*live.facts.sources, *sources]}.values())
-        name = live.facts.recipe if live and request.keeps_sources else "default"
+            sources = list({s.path: s for s in [*live.metadata.sources, *sources]}.values())
+        name = live.metadata.recipe if live and request.keeps_sources else "default"
         settings = self._config.settings
         recipe = find_recipe(request.recipe or name)
         recipe = recipe.with_settings(settings.features | settings.classifier)
-        if not sources and not self._corrections and not (live and live.facts.learned):
+        if not sources and not self._corrections and not (live and live.metadata.learned):
             return self._unchanged("Nothing to learn from: name a SOURCE, or correct a verdict.")
         corpus, trained = Corpus(), None
         if sources or (recipe.classifier.kind == "novelty" and self._corrections):
             corpus, trained = self._train(sources, recipe)
         model = trained.model if trained else self._foundation_without_sources(recipe)
-        if self._corrections and model.facts.is_adjustable:
+        if self._corrections and model.metadata.is_adjustable:
             anchors = _anchors(corpus, trained) if trained else Anchors()
-            self._audience.doubt(_contradicting(self._corrections, model, anchors))
+            self._reporter.doubt(_contradicting(self._corrections, model, anchors))
             model = self._adjust(model, anchors)
         elif self._corrections and not trained:
             raise DataError(
-                f"a model of the recipe {model.facts.recipe} learns from corrections only "
+                f"a model of the recipe {model.metadata.recipe} learns from corrections only "
                 "together with its sources; name them"
             )
-        if live and live.facts == model.facts:
-            return self._unchanged(f"Nothing new to learn: model {model.facts.id} stays live.")
+        if live and live.metadata == model.metadata:
+            return self._unchanged(f"Nothing new to learn: model {model.metadata.id} stays live.")
         if waiting := self._labels_waiting_for_traffic(model):
             return self._unchanged(
                 f"The live model stays, since too few ordinary messages are known for corrections "
@@ -112,71 +111,71 @@ class _Retrain:
             )
         evidence = self._pass_gate(model, corpus, trained)
         content = STARTER.read_bytes() if model is self._starter else encode_model(model)
-        is_new = self._stored is not None and self._stored.facts.id != model.facts.id
+        is_new = self._stored is not None and self._stored.metadata.id != model.metadata.id
         model_store.install(self._config.model, content, keep_previous=is_new)
         if model is self._starter:
-            self._audience.say(reason := "With no correction to learn, the starter is live again.")
+            self._reporter.say(reason := "With no correction to learn, the starter is live again.")
             return "replaced", reason
-        self._audience.say(f"Model {model.facts.id} is live at {self._config.model}.")
-        if not self._stored and SPAM not in model.facts.labels:
-            self._audience.say("It has no label spam: the starter's no longer applies.")
+        self._reporter.say(f"Model {model.metadata.id} is live at {self._config.model}.")
+        if not self._stored and SPAM not in model.metadata.labels:
+            self._reporter.say("It has no label spam: the starter's no longer applies.")
         counts = f"rows of sources: {len(corpus.labels):,}, corrections: {len(self._corrections):,}"
-        return "replaced", " ".join([f"Built model {model.facts.id} ({counts}).", *evidence])
+        return "replaced", " ".join([f"Built model {model.metadata.id} ({counts}).", *evidence])
 
     def _unchanged(self, reason: str) -> tuple[str, str]:
         # It would otherwise keep forgotten words for as long as nothing changes.
         with contextlib.suppress(ModelError):
             previous = model_store.previous_path(self._config.model)
-            is_taught = self._request.uses_corrections and read_facts(previous).learned
+            is_taught = self._request.uses_corrections and read_metadata(previous).learned
             if is_taught and has_lost_corrections(load_model(previous), self._corrections):
                 previous.unlink()
-        self._audience.say(reason)
+        self._reporter.say(reason)
         return "unchanged", reason
 
     def _train(self, sources: list[Source], recipe: Recipe) -> tuple[Corpus, Trained]:
-        audience, live = self._audience, self._live
+        reporter, live = self._reporter, self._live
         are_added = not is_adjustable(recipe.features, recipe.classifier)
-        corpus = read_corpus(sources, audience.read_one)
+        corpus = read_corpus(sources, reporter.read_one)
         corpus.correct(self._corrections, are_added)
-        audience.read_all(corpus)
-        if recipe.classifier.kind == "novelty" and live and live.facts.rests_on_starter:
+        reporter.read_all(corpus)
+        if recipe.classifier.kind == "novelty" and live and live.metadata.rests_on_starter:
             self._yardstick = None  # it knows nothing of logs
         if self._yardstick and corpus.messages:
             _refuse(list(guard.objections_to_data(self._yardstick, corpus)))
-        keeps_spam = live is not None and live.facts.least_coverage > 0
+        keeps_spam = live is not None and live.metadata.least_coverage > 0
         trained = build(
-            corpus, recipe, self._rates, sources, audience.fitting, self._starter, keeps_spam
+            corpus, recipe, self._rates, sources, reporter.fitting, self._starter, keeps_spam
         )
-        audience.trained(corpus, trained)
+        reporter.trained(corpus, trained)
         if not are_added:
             return corpus, trained
         learned = dict(Counter(example.label for example in self._corrections))
-        return corpus, trained._replace(model=with_facts(trained.model, learned=learned))
+        return corpus, trained._replace(model=with_metadata(trained.model, learned=learned))
 
     def _foundation_without_sources(self, recipe: Recipe) -> Model:
         live = self._live
-        if live and not live.facts.rests_on_starter and not _is_of_corrections_alone(live):
+        if live and not live.metadata.rests_on_starter and not _is_of_corrections_alone(live):
             return without_adjustment(live)
         if self._corrections and not is_adjustable(recipe.features, recipe.classifier):
-            self._audience.say("Without a SOURCE, the recipe and its settings do not apply.")
+            self._reporter.say("Without a SOURCE, the recipe and its settings do not apply.")
         return self._starter
 
     def _adjust(self, foundation: Model, anchors: Anchors) -> Model:
         live, evidence = self._live, Evidence(self._corrections, self._sample, anchors, self._rates)
-        basis = foundation.facts.id, evidence.digest()
-        if live and (live.facts.foundation, live.facts.evidence) == basis:
-            return with_facts(live, sources=foundation.facts.sources)
+        basis = foundation.metadata.id, evidence.digest()
+        if live and (live.metadata.foundation, live.metadata.evidence) == basis:
+            return with_metadata(live, sources=foundation.metadata.sources)
         model = adjust(foundation, evidence, live, self._starter)
-        facts = model.facts
-        taught = ", ".join(f"{count:,} {name}" for name, count in facts.learned.items())
-        self._audience.say(
+        metadata = model.metadata
+        taught = ", ".join(f"{count:,} {name}" for name, count in metadata.learned.items())
+        self._reporter.say(
             f"Learned from the corrections ({taught}) and {len(self._sample):,} recent messages."
         )
-        if facts.rests_on_starter:
-            self._audience.say("This model builds on the starter model, and keeps its cuts.")
-        for label, caution in zip(facts.labels, facts.cautions, strict=True):
-            if label in facts.learned and caution.to_label == NEVER:
-                self._audience.say(
+        if metadata.rests_on_starter:
+            self._reporter.say("This model builds on the starter model, and keeps its cuts.")
+        for label, caution in zip(metadata.labels, metadata.cautions, strict=True):
+            if label in metadata.learned and caution.to_label == NEVER:
+                self._reporter.say(
                     f"Too few ordinary messages are known yet, so one that only resembles a "
                     f"correction is unsure, and not {label}."
                 )
@@ -200,13 +199,13 @@ class _Retrain:
         if any(each.is_worse for each in made):
             _refuse([f"it is clearly worse: {'; '.join(each.figures for each in made)}"])
         sentences = [f"{each.figures[0].upper()}{each.figures[1:]}." for each in made]
-        self._audience.say(*sentences)
+        self._reporter.say(*sentences)
         return sentences
 
 
 def _is_of_corrections_alone(model: Model) -> bool:
     """Model format 1 knew such models. They can be far worse than the starter."""
-    return bool(model.facts.learned) and model.facts.learned == model.facts.examples
+    return bool(model.metadata.learned) and model.metadata.learned == model.metadata.examples
 
 
 def _anchors(corpus: Corpus, trained: Trained) -> Anchors:
@@ -225,11 +224,11 @@ def _contradicting(corrections: Sequence[Example], model: Model, anchors: Anchor
     logits = model.unadjusted_logits(model.first_margins(messages))
     labels = np.array([*(example.label for example in corrections), *anchors.labels])
     rows = distrusted(np.vstack([logits, anchors.logits]), labels != CLEAN)
-    known = CLEAN, *model.facts.labels
+    known = CLEAN, *model.metadata.labels
     return [e for e, row in zip(corrections, rows, strict=False) if row and e.label in known]
 
 
-def _load_live(path: Path, may_replace_damaged: bool, audience: Audience) -> Model | None:
+def _load_live(path: Path, may_replace_damaged: bool, reporter: ProgressReporter) -> Model | None:
     if not path.exists():
         return None
     try:
@@ -240,7 +239,7 @@ def _load_live(path: Path, may_replace_damaged: bool, audience: Audience) -> Mod
         # It may be a file that was named by mistake, or a newer flagger's model.
         aside = path.with_name(f"{path.name}.unreadable")
         model_store.install(aside, path.read_bytes(), keep_previous=False)
-        audience.say(f"The live model cannot be read; a copy of it is kept at {aside}.")
+        reporter.say(f"The live model cannot be read; a copy of it is kept at {aside}.")
         return None
 
 

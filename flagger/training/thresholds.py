@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from flagger.formats.spans import Ints
+from flagger.decode.spans import Ints
 from flagger.message import SPAM
-from flagger.model.facts import Calibration, Thresholds
 from flagger.model.kernel import Doubles
+from flagger.model.metadata import Calibration, Thresholds
 from flagger.training.fit import fit_quietly
 
 DEFAULT_UPPER, DEFAULT_LOWER = 0.9, 0.2

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints
 from flagger.errors import DataError
 from flagger.features.counting import Counts, count_terms
 from flagger.features.tokeniser import Tokeniser, with_stop_lists
@@ -18,12 +20,10 @@ from flagger.features.weighting import (
     occurrences,
 )
 from flagger.features.word_vectors import fit_vectors
-from flagger.formats.batch import Batch
-from flagger.formats.spans import Ints
 from flagger.message import CLEAN, SPAM, Message
-from flagger.model.facts import Facts, Source
 from flagger.model.file import with_id
 from flagger.model.kernel import Doubles
+from flagger.model.metadata import ModelMetadata, Source
 from flagger.model.model import Model, scores_of
 from flagger.model.remembered import NOTHING, Remembered
 from flagger.recipes import Features, Recipe
@@ -31,7 +31,7 @@ from flagger.training.blend import weighted_base
 from flagger.training.corpus import LEARNED, Corpus
 from flagger.training.fit import Examples, fit
 from flagger.training.folds import held_out_folds, near_duplicate_groups
-from flagger.training.measures import Outcome, outcome_at_cuts
+from flagger.training.measures import Measurement, outcome_at_cuts
 from flagger.training.thresholds import distrusted, fit_calibration, fit_thresholds
 
 MOST_LABELS = 50
@@ -42,7 +42,7 @@ Keep = Callable[[Counts, Ints], NDArray[np.bool_]]
 
 class Trained(NamedTuple):
     model: Model
-    held_out: Outcome
+    held_out: Measurement
     held_out_rows: Ints
     groups: Ints
     notes: list[str]
@@ -125,7 +125,7 @@ def train(
     thresholds, notes = fit_thresholds(scores, likeliest, labelled[trusted], labels, rates)
     if base:
         notes.append("This model builds on the starter model.")
-    facts = Facts(
+    metadata = ModelMetadata(
         recipe=recipe.name,
         features=features,
         classifier=recipe.classifier,
@@ -141,7 +141,7 @@ def train(
     order = np.argsort(keys[kept])
     kept = kept[order]
     model = Model(
-        facts,
+        metadata,
         tokeniser.alphabet,
         counts.dictionary.select(kept),
         occurrences(counts, every_row)[kept].astype(np.int32),
@@ -153,7 +153,7 @@ def train(
         Remembered.of(corpus.messages, classes) if is_nearest else NOTHING,
         base,
     )
-    outcome = outcome_at_cuts(model.facts, logits, [corpus.labels[row] for row in held_out])
+    outcome = outcome_at_cuts(model.metadata, logits, [corpus.labels[row] for row in held_out])
     return Trained(with_id(model), outcome, held_out, groups, notes, logits, held_out[~trusted])
 
 

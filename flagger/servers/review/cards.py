@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from flagger.formats.mime import header_text
+from flagger.decode.mime import header_text
+from flagger.judge.judge import Judge
 from flagger.message import Message
 from flagger.model.explain import explain, highlighted
-from flagger.pipeline.judge import Judge
 from flagger.servers.review.listing import Found
 
 _SHOWN_CHARS = 32 << 10

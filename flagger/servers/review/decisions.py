@@ -8,14 +8,14 @@ from typing import NamedTuple
 import structlog
 
 from flagger.errors import DataError
-from flagger.feedback import store
 from flagger.message import CLEAN, EVERYONE, Message
+from flagger.servers.batcher import Daemon
 from flagger.servers.connections import Refusal
-from flagger.servers.desk import Daemon
-from flagger.servers.review.entries import Entry, find_entry
+from flagger.servers.review import moves
+from flagger.servers.review.entries import QueueEntry, find_entry
 from flagger.servers.review.listing import Listing
-from flagger.transport import moves
-from flagger.transport.queues import Queue
+from flagger.sinks.queues import Queue
+from flagger.state import store
 
 log = structlog.get_logger()
 
@@ -24,8 +24,8 @@ _VERDICT = re.compile(rb'^\{"verdict":"[^"]*","score":[^,]*(?:,"reviewed":true)?
 
 
 class _Decided(NamedTuple):
-    before: Entry
-    after: Entry
+    before: QueueEntry
+    after: QueueEntry
     message: Message | None
     """None if there is nothing in it to learn."""
     taught_before: str | None
@@ -89,12 +89,12 @@ class Decisions:
         elif message:
             store.forget(self._daemon.config.examples, [message], EVERYONE)
 
-    def _move(self, entry: Entry, target: Queue, record: bytes | None) -> Entry:
+    def _move(self, entry: QueueEntry, target: Queue, record: bytes | None) -> QueueEntry:
         queues = self._daemon.queues
         if entry.record is None or record is None:
             return entry._replace(path=moves.move_file(queues, entry.path, target))
         path = moves.move_record(queues, entry.path, entry.record, target, record)
-        return Entry.of_record(path, record)
+        return QueueEntry.of_record(path, record)
 
 
 def _reviewed(record: bytes, label: str) -> bytes:

@@ -10,29 +10,29 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
+from flagger import disk
+from flagger.decode.files import is_batch, read_limited, record_message
+from flagger.decode.folders import is_ignored
+from flagger.decode.json_text import parse_json
+from flagger.decode.mail import read_message
+from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable
-from flagger.formats.files import is_batch, read_limited, record_message
-from flagger.formats.folders import is_ignored
-from flagger.formats.json_text import parse_json
-from flagger.formats.mail import read_message
-from flagger.formats.options import ReadOptions
 from flagger.message import Message
-from flagger.transport import disk
 
 
-class Entry(NamedTuple):
+class QueueEntry(NamedTuple):
     path: Path
     digest: str
     record: bytes | None
     """The line, if the file holds records."""
 
     @classmethod
-    def of_file(cls, path: Path) -> "Entry":
+    def of_file(cls, path: Path) -> "QueueEntry":
         status = path.lstat()
         return cls(path, _digest(b"%d %d" % (status.st_size, status.st_mtime_ns)), None)
 
     @classmethod
-    def of_record(cls, path: Path, line: bytes) -> "Entry":
+    def of_record(cls, path: Path, line: bytes) -> "QueueEntry":
         return cls(path, _digest(line), line)
 
     @property
@@ -50,7 +50,7 @@ class Entry(NamedTuple):
             return error
 
 
-def find_entry(folder: Path, id: str) -> Entry | None:
+def find_entry(folder: Path, id: str) -> QueueEntry | None:
     """A file is also found by its name alone."""
     quoted, _, digest = id.partition("#")
     name = os.fsdecode(unquote_to_bytes(quoted.encode(errors="replace")))
@@ -59,10 +59,10 @@ def find_entry(folder: Path, id: str) -> Entry | None:
     try:
         with disk.open_regular(folder / name, buffering=-1) as file:
             if not is_batch(name):
-                entry = Entry.of_file(folder / name)
+                entry = QueueEntry.of_file(folder / name)
                 return entry if digest in ("", entry.digest) else None
             lines = (line for line in file if digest and _digest(line) == digest)
-            return next((Entry.of_record(folder / name, line) for line in lines), None)
+            return next((QueueEntry.of_record(folder / name, line) for line in lines), None)
     except (OSError, Unreadable):
         return None
 

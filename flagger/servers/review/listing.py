@@ -12,17 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from flagger import disk
+from flagger.decode.files import is_batch
+from flagger.decode.folders import is_ignored
+from flagger.decode.json_text import find_field
+from flagger.decode.mime import header_text
+from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable
-from flagger.formats.files import is_batch
-from flagger.formats.folders import is_ignored
-from flagger.formats.json_text import find_field
-from flagger.formats.mime import header_text
-from flagger.formats.options import ReadOptions
 from flagger.message import FIXED_VERDICTS, SPAM, UNSURE, Message
+from flagger.servers.batcher import Daemon
 from flagger.servers.connections import Refusal
-from flagger.servers.desk import Daemon
-from flagger.servers.review.entries import Entry, find_entry
-from flagger.transport import disk
+from flagger.servers.review.entries import QueueEntry, find_entry
 
 Found = tuple[str, float, Message | Unreadable]
 """An id, when its file was written, and the message."""
@@ -159,16 +159,16 @@ class Listing:
         self._room += sum(map(len, file.folded.values())) if file.folded else 0
         file.folded = None
 
-    def _entry(self, file: _File, number: int) -> Entry:
+    def _entry(self, file: _File, number: int) -> QueueEntry:
         if file.bounds is None:
-            return Entry.of_file(self.folder / file.name)
+            return QueueEntry.of_file(self.folder / file.name)
         with self._open(file) as lines:
             if os.fstat(lines.fileno()).st_ctime_ns != file.changed:
                 self._measure(file, lines)
             if number + 1 >= len(file.bounds):
                 raise FileNotFoundError(file.name)
             lines.seek(file.bounds[number])
-            return Entry.of_record(self.folder / file.name, lines.readline())
+            return QueueEntry.of_record(self.folder / file.name, lines.readline())
 
     def _folded(self, file: _File, number: int) -> bytes:
         if file.folded and number in file.folded:

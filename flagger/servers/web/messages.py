@@ -7,21 +7,21 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from flagger.charsets import decode_labelled
 from flagger.config import Settings
+from flagger.decode import limits
+from flagger.decode.charsets import decode_labelled
+from flagger.decode.files import text_message
+from flagger.decode.json_text import MISSING, find_field, parse_json, record_text
+from flagger.decode.labels import label_to_teach
+from flagger.decode.mail import read_or_refuse
+from flagger.decode.mime import charset_of
 from flagger.errors import Unreadable
-from flagger.feedback import store
-from flagger.formats import limits
-from flagger.formats.files import text_message
-from flagger.formats.json_text import MISSING, find_field, parse_json, record_text
-from flagger.formats.labels import label_to_teach
-from flagger.formats.mail import read_or_refuse
-from flagger.formats.mime import charset_of
 from flagger.message import EVERYONE, Message, Origin, user_name
+from flagger.servers.batcher import Messages, RequestBatcher
 from flagger.servers.connections import Refusal
-from flagger.servers.desk import Desk, Messages
 from flagger.servers.web.access import Needs
 from flagger.servers.web.routes import JSON, MAIL, Route, json_response
+from flagger.state import store
 
 _MOST_MESSAGES = 100_000
 # Parsed, JSON can take thirty times its size.
@@ -54,11 +54,11 @@ class Learned(msgspec.Struct):
     known: int
 
 
-def message_routes(desk: Desk) -> list[Route]:
+def message_routes(batcher: RequestBatcher) -> list[Route]:
     async def check(request: web.BaseRequest, body: bytes) -> web.Response:
         """Judge a text, a list of texts or a raw mail. Nothing is queued, and no text is stored."""
-        sent = _Sent(request, body, desk.daemon.config.settings)
-        answer = await desk.ask("http", sent.messages, len(body), _user(request))
+        sent = _Sent(request, body, batcher.daemon.config.settings)
+        answer = await batcher.ask("http", sent.messages, len(body), _user(request))
         records = b",".join([outcome.record for outcome in answer.outcomes])
         return json_response(b"[%s]" % records if sent.is_list else records)
 
@@ -67,7 +67,7 @@ def message_routes(desk: Desk) -> list[Route]:
         return json_response(await asyncio.to_thread(teach, request, body))
 
     def teach(request: web.BaseRequest, body: bytes) -> Learned:
-        config, by_label = desk.daemon.config, dict[str, list[Message]]()
+        config, by_label = batcher.daemon.config, dict[str, list[Message]]()
         user, messages = (
             _user(request),
             _Sent(request, body, config.settings).messages(keep_raw=True),

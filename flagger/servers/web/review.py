@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from flagger.formats.mail import read_or_refuse
+from flagger.decode.mail import read_or_refuse
 from flagger.message import CLEAN
+from flagger.servers.batcher import Daemon
 from flagger.servers.connections import Refusal
-from flagger.servers.desk import Daemon
 from flagger.servers.review.cards import Card, cards
 from flagger.servers.review.decisions import Decisions
 from flagger.servers.review.listing import Listings
@@ -78,7 +78,9 @@ def review_routes(daemon: Daemon) -> list[Route]:
     async def queues(_request: web.BaseRequest, _body: bytes) -> web.Response:
         """The queues that can be reviewed: unsure, and one for each label."""
         return await answer(
-            lambda: Overview(listings.counts(), listings.labels(), daemon.current().model.facts.id)
+            lambda: Overview(
+                listings.counts(), listings.labels(), daemon.current().model.metadata.id
+            )
         )
 
     async def messages(request: web.BaseRequest, _body: bytes) -> web.Response:

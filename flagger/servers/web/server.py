@@ -9,10 +9,10 @@ import prometheus_client
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from flagger.decode import limits
 from flagger.errors import ConfigError, DataError
-from flagger.formats import limits
+from flagger.servers.batcher import RequestBatcher
 from flagger.servers.connections import Connections, Refusal, own_fault, too_large
-from flagger.servers.desk import Desk
 from flagger.servers.metrics import Metrics
 from flagger.servers.web.access import Access, Needs
 from flagger.servers.web.messages import message_routes
@@ -28,15 +28,19 @@ _PAGE_POLICY = (
 
 class Web:
     def __init__(
-        self, desk: Desk, connections: Connections, listener: socket.socket, metrics: Metrics
+        self,
+        batcher: RequestBatcher,
+        connections: Connections,
+        listener: socket.socket,
+        metrics: Metrics,
     ) -> None:
-        self._daemon = desk.daemon
+        self._daemon = batcher.daemon
         self._connections = connections
         self._metrics = metrics
-        self._access = Access(desk.daemon, listener)
+        self._access = Access(batcher.daemon, listener)
         self._api = [
-            *message_routes(desk),
-            *review_routes(desk.daemon),
+            *message_routes(batcher),
+            *review_routes(batcher.daemon),
             Route("GET", "/healthz", self._health, Needs.NOTHING),
             Route("GET", "/readyz", self._readiness, Needs.NOTHING),
             Route("GET", "/metrics", self._scrape, Needs.LOCALITY),

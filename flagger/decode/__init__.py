@@ -1,0 +1,1 @@
+"""Bytes to messages: mail, HTML, JSON, lines, tables and archives."""

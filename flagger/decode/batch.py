@@ -1,0 +1,60 @@
+"""Messages in the form that kernels take."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from flagger.decode.spans import Ints, Spans, pack
+from flagger.message import Message
+
+_OVERLAP_BYTES = 1024
+
+
+class Batch(NamedTuple):
+    """One row for each message, then one for each further reading of a message."""
+
+    texts: Spans
+    fields: Spans
+    owners: Ints
+    """The message that each further reading belongs to."""
+
+    @property
+    def size(self) -> int:
+        return len(self.texts.ends) - len(self.owners)
+
+    @classmethod
+    def of_texts(cls, texts: Spans) -> "Batch":
+        nothing = np.zeros(len(texts.ends), np.int64)
+        return cls(texts, Spans(texts.data, nothing, nothing), nothing[:0])
+
+    @classmethod
+    def of(cls, messages: Sequence[Message]) -> "Batch":
+        others = [
+            (row, text) for row, message in enumerate(messages) for text in message.other_readings
+        ]
+        texts = [message.text for message in messages] + [text for _, text in others]
+        fields = [message.fields for message in messages]
+        fields += [fields[row] for row, _ in others]
+        return cls(pack(texts), pack(fields), np.array([row for row, _ in others], np.int64))
+
+    def in_stretches(self, size: int) -> "Batch":
+        """Cut each text longer than `size` bytes into overlapping readings of that size."""
+        data, starts, ends = self.texts
+        long_rows = np.flatnonzero(ends - starts > size)
+        if not len(long_rows):
+            return self
+        step = size - _OVERLAP_BYTES
+        rows, new_starts = np.array([
+            (row, min(start, ends[row] - size))
+            for row in long_rows
+            for start in range(starts[row] + step, ends[row] - _OVERLAP_BYTES, step)
+        ]).T  # fmt: skip
+        starts = np.append(starts, new_starts)
+        every_row = np.append(np.arange(len(ends)), rows)
+        fields = self.fields
+        return Batch(
+            Spans(data, starts, np.minimum(ends[every_row], starts + size)),
+            Spans(fields.data, fields.starts[every_row], fields.ends[every_row]),
+            np.append(np.arange(self.size), self.owners)[every_row[self.size :]],
+        )

@@ -1,0 +1,149 @@
+"""The working memory in which one message's terms are spelled and keyed.
+
+A term is a kind and a run of `chars`. Its key is a hash of both, taken in constant time from
+running sums. Model files hold spellings and not keys, so the hash is free to change, along with
+the traffic sample's `_VERSION`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flagger.features.alphabet import MAX_CELLS_PER_BYTE
+from flagger.jit import at, step
+
+# The kinds of term. Model files hold these numbers.
+WORD, PHRASE, SUBWORD, SHAPE, LENGTH, DISGUISE, CHARACTERS = range(7)
+FIRST_FIELD = 16
+"""From here on, each mail field has two kinds: its words, then its shapes."""
+
+LONGEST_TOKEN = 48
+_SPARE = 8 * LONGEST_TOKEN
+"""Room for the marks of a message and the subwords of one token."""
+
+_SEEN_PER_TERM = 16
+
+_BASE = np.uint64(0x9E3779B97F4A7C15)
+_MIXER = np.uint64(0xD6E8FEB86659FD93)
+_POWERS = np.cumprod(np.array([1] + [_BASE] * 255, np.uint64))
+
+
+class TermBuffer(NamedTuple):
+    cells: NDArray[np.int32]
+    marks: NDArray[np.int32]
+    chars: NDArray[np.int32]
+    sums: NDArray[np.uint64]
+    edges: NDArray[np.int32]
+    """Where the tokens or shapes being worked on start."""
+    keys: NDArray[np.uint64]
+    kinds: NDArray[np.uint8]
+    starts: NDArray[np.int32]
+    ends: NDArray[np.int32]
+    counts: NDArray[np.int32]
+    seen: NDArray[np.int32]
+
+
+def new_sheet(text_bytes: int, longest_ngram: int) -> TermBuffer:
+    """Room for the worst text of that size. Pages that stay untouched cost nothing."""
+    cells = MAX_CELLS_PER_BYTE * text_bytes + _SPARE
+    terms = (longest_ngram + 1) * cells
+    return TermBuffer(
+        cells=np.empty(cells, np.int32),
+        marks=np.empty(cells, np.int32),
+        chars=np.empty(4 * cells, np.int32),
+        sums=np.zeros(4 * cells + 1, np.uint64),
+        edges=np.empty(cells, np.int32),
+        keys=np.empty(terms, np.uint64),
+        kinds=np.empty(terms, np.uint8),
+        starts=np.empty(terms, np.int32),
+        ends=np.empty(terms, np.int32),
+        counts=np.empty(terms, np.int32),
+        seen=np.empty(8 * terms, np.int32),
+    )
+
+
+@step
+def sum_chars(sheet: TermBuffer, start: int, end: int) -> None:
+    """Make `chars[start:end]` ready for `key_of`."""
+    total = sheet.sums[at(start)]
+    # Two at a time, since each multiplication has to wait for the one before.
+    for index in range(start, end, 2):
+        first = np.uint64(sheet.chars[at(index)]) + np.uint64(1)
+        second = np.uint64(sheet.chars[at(index + 1)]) + np.uint64(1)
+        sheet.sums[at(index + 1)] = total * _BASE + first
+        total = total * _POWERS[2] + (first * _BASE + second)
+        sheet.sums[at(index + 2)] = total
+
+
+@step
+def key_of(sheet: TermBuffer, kind: int, start: int, end: int) -> np.uint64:
+    length = end - start
+    power = _POWERS[at(length & 127)]
+    if length >= 128:
+        power *= _POWERS[128] ** np.uint64(length >> 7)
+    key = (sheet.sums[at(end)] - sheet.sums[at(start)] * power) * _BASE + np.uint64(kind)
+    key = (key ^ key >> np.uint64(32)) * _MIXER
+    return np.uint64(key | np.uint64(1))  # 0 marks a free slot in tables
+
+
+@step
+def add_term(sheet: TermBuffer, term: int, kind: int, start: int, end: int) -> int:
+    """Write term number `term`, and return the next number."""
+    sheet.keys[at(term)] = key_of(sheet, kind, start, end)
+    sheet.kinds[at(term)] = kind
+    sheet.starts[at(term)] = start
+    sheet.ends[at(term)] = end
+    return term + 1
+
+
+@step
+def slot_of(key: np.uint64, slots: int) -> int:
+    """Where a key belongs in a table. Keys in order land in order."""
+    return np.int64((key >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32))  # type: ignore[return-value]
+
+
+@step
+def find_slot(slots: NDArray[np.uint64], key: np.uint64) -> int:
+    """The row that starts with `key`, or else the free row where it would go."""
+    slot = slot_of(key, len(slots))
+    # One step is often needed, and is taken by arithmetic: a branch could not be predicted.
+    clash = _clash(slots, slot, key)
+    slot += int(np.int64((clash | -clash) >> np.uint64(63)))
+    slot *= slot < len(slots)
+    while _clash(slots, slot, key) != 0:
+        slot = slot + 1 if slot + 1 < len(slots) else 0
+    return slot
+
+
+@step
+def _clash(slots: NDArray[np.uint64], slot: int, key: np.uint64) -> Any:
+    """Since keys are odd, this is 0 only if the row is free or holds `key`."""
+    return (slots[at(slot), 0] ^ key) * slots[at(slot), 0]
+
+
+@step
+def merge_repeats(sheet: TermBuffer, first: int, last: int) -> int:
+    """Keep each of the terms `first` to `last` once, with its count. Returns the new `last`."""
+    slots = min(_SEEN_PER_TERM * (last - first), len(sheet.seen))
+    for slot in range(slots):
+        sheet.seen[at(slot)] = last
+    kept = first
+    # Only a collision branches. A free slot points at the term `last`, which always matches.
+    for term in range(first, last):
+        key = sheet.keys[at(term)]
+        sheet.keys[at(last)] = key
+        slot = slot_of(key, slots)
+        while sheet.keys[at(sheet.seen[at(slot)])] != key:
+            slot = slot + 1 if slot + 1 < slots else 0
+        earlier = sheet.seen[at(slot)]
+        sheet.keys[at(kept)] = key
+        sheet.kinds[at(kept)] = sheet.kinds[at(term)]
+        sheet.starts[at(kept)] = sheet.starts[at(term)]
+        sheet.ends[at(kept)] = sheet.ends[at(term)]
+        sheet.counts[at(kept)] = 0
+        place = min(earlier, kept)
+        sheet.seen[at(slot)] = place
+        sheet.counts[at(place)] += 1
+        kept += earlier == last
+    return kept

@@ -1,1 +1,0 @@
-"""What learning goes by: the stored corrections and the traffic sample."""

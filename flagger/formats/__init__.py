@@ -1,1 +1,0 @@
-"""Bytes to messages: mail, HTML, lines, JSON Lines and tables."""

@@ -1,0 +1,1 @@
+"""Decoded messages in, verdicts out."""

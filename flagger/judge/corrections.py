@@ -1,0 +1,128 @@
+"""Applies stored corrections to verdicts, without a retrain. Only their hashes are in memory."""
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints, Spans
+from flagger.features.packed_fuzzy_hashes import fuzzy_hashes
+from flagger.message import CLEAN, EVERYONE, Message, names_of
+from flagger.state import database as db
+from flagger.state.likeness import NO_HASH, Hashes, hash_for, key_of, near_copy_keys, sender_key
+
+_HASH, _OWNER, _LABEL, _TIME = range(4)
+_NO_ENTRIES = np.empty((4, 0), np.int64)
+_ROW = np.dtype([("label", object), *((name, np.int64) for name in ("time", *Hashes._fields))])
+
+
+class _Taught(NamedTuple):
+    """What the corrections with one hash say."""
+
+    latest: str
+    commonest: str | None
+    """The commonest label since the last `clean`."""
+
+
+class Corrections:
+    """The stored corrections at one revision. It never changes, so threads can share it."""
+
+    def __init__(
+        self, revision: int = 0, entries: Ints = _NO_ENTRIES, names: Sequence[str] = ()
+    ) -> None:
+        """`entries` has a column for each hash of each correction, sorted by hash.
+
+        Its rows are the hash, the correction's exact hash, its label's place in `names`, its time.
+        """
+        self._revision, self._entries, self._names = revision, entries, names
+        self._hashes = entries[_HASH].data
+        self._taught: dict[int, _Taught] = {}
+        in_use = np.flatnonzero(np.bincount(entries[_LABEL])).tolist()
+        self.labels = sorted({names[code] for code in in_use} - {CLEAN})
+
+    def __bool__(self) -> bool:
+        return bool(self._entries.size)
+
+    def updated(self, path: Path, wait: float) -> "Corrections":
+        """Return the corrections as they are stored now, reading only those that changed."""
+        if not path.exists():
+            return Corrections() if self._revision else self
+        with db.connect(path, wait, only_reads=True) as database:
+            with db.transaction(database, "DEFERRED"):
+                if (revision := db.revision(database)) == self._revision:
+                    return self
+                query = "SELECT 1 FROM revisions WHERE number = ?"
+                is_same_file = database.execute(query, [self._revision]).fetchone()
+                base = self if is_same_file else Corrections()
+                query = f"SELECT {', '.join(_ROW.names or ())} FROM corrections WHERE number > ?"
+                try:
+                    rows = np.fromiter(database.execute(query, [base._revision]), _ROW)
+                    if not all(map(db.is_stored_label, set(rows["label"]))):
+                        raise ValueError
+                except (TypeError, ValueError, OverflowError):
+                    raise db.damaged(path, "a row makes no sense") from None
+            return base._with(revision, rows)
+
+    def _with(self, revision: int, rows: NDArray[np.void]) -> "Corrections":
+        codes = {name: n for n, name in enumerate(dict.fromkeys([*self._names, *rows["label"]]))}
+        labels = np.fromiter(map(codes.__getitem__, rows["label"]), np.int64)
+        new = np.hstack([[rows[h], rows["exact"], labels, rows["time"]] for h in Hashes._fields])
+        is_live = new[_LABEL] != codes.get(db.FORGOTTEN, -1)
+        wanted = np.flatnonzero(is_live & (new[_HASH] != NO_HASH))
+        new = new.take(wanted[np.argsort(new[_HASH, wanted])], axis=1)
+        kept = self._entries.compress(~np.isin(self._entries[_OWNER], rows["exact"]), axis=1)
+        entries = np.insert(kept, np.searchsorted(kept[_HASH], new[_HASH]), new, axis=1)
+        return Corrections(revision, np.ascontiguousarray(entries), list(codes))
+
+    def apply(
+        self, batch: Batch, message: Callable[[int], Message], users: Sequence[str]
+    ) -> Iterator[tuple[int, str]]:
+        """Yield the rows that are corrected, with their labels. `users` may be empty."""
+        (data, starts, ends), size, hashes = batch.texts, batch.size, self._entries[_HASH]
+        sums = fuzzy_hashes(Spans(data, starts[:size], ends[:size]))
+        is_familiar = hashes[np.searchsorted(hashes, sums) % len(hashes)] == sums
+        is_mail = batch.fields.ends[:size] > batch.fields.starts[:size]
+        for row in np.flatnonzero(is_familiar | is_mail).tolist():
+            user = users[row] if users else EVERYONE
+            if label := self._label(message(row), user, is_familiar[row]):
+                yield row, label
+
+    def _label(self, message: Message, user: str, is_familiar: bool) -> str | None:
+        """A correction of this very message comes first, and a user's own before everyone's."""
+        teachers = [*names_of(user), EVERYONE] if user else [EVERYONE]
+        key = key_of(message) if is_familiar else None
+        for teacher in teachers:
+            if exact := self._find(teacher, key):
+                return exact.latest
+        sender, copies = sender_key(message, user), near_copy_keys(message) if is_familiar else []
+        for teacher in teachers:
+            if on_sender := self._find(teacher, sender):
+                if on_sender.latest == CLEAN:
+                    return CLEAN
+                sender = None  # this user has junked the sender, whoever else rescued it
+            for copy in copies:
+                if on_copies := self._find(teacher, copy):
+                    return on_copies.commonest
+        return None
+
+    def _find(self, user: str, key: bytes | None) -> _Taught | None:
+        if key is None:
+            return None
+        if (number := hash_for(user, key)) not in self._taught:
+            start = bisect.bisect_left(self._hashes, number)
+            if start == len(self._hashes) or self._hashes[start] != number:
+                return None
+            found = self._entries[:, start : bisect.bisect_right(self._hashes, number, start)]
+            self._taught[number] = self._summary(found[_LABEL, np.argsort(found[_TIME])].tolist())
+        return self._taught[number]
+
+    def _summary(self, codes: list[int]) -> _Taught:
+        latest_first = [self._names[code] for code in reversed(codes)]
+        votes = Counter(itertools.takewhile(CLEAN.__ne__, latest_first))
+        return _Taught(latest_first[0], votes.most_common(1)[0][0] if votes else None)

@@ -1,0 +1,159 @@
+"""All that a model file says besides its arrays. Light to import and quick to read."""
+
+import math
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import msgspec
+
+from flagger.config import Config, ThresholdSettings
+from flagger.decode.options import ReadOptions
+from flagger.errors import ModelError, describe
+from flagger.recipes import Classifier, Features, is_adjustable
+
+if TYPE_CHECKING:
+    from flagger.model.kernel import Doubles
+
+FORMAT = 2
+METADATA_NAME = "facts.json"
+STARTER = Path(__file__).with_name("starter.npz")
+
+
+def log_odds(probability: float) -> float:
+    """Return a probability's log odds, which are finite even for 0 and 1."""
+    return math.log(max(probability, 1e-30) / max(1 - probability, 1e-30))
+
+
+class Thresholds(msgspec.Struct, frozen=True):
+    upper: dict[str, float]
+    """A score above this gets the label."""
+    lower: float
+    """A score below this is clean."""
+
+    def __str__(self) -> str:
+        labels = ", ".join(f"{label} above {cut:.6g}" for label, cut in self.upper.items())
+        return f"{labels}, clean below {self.lower:.6g}"
+
+    def logits(self, labels: tuple[str, ...]) -> list[float]:
+        """Return these labels' upper cuts as log odds."""
+        return [log_odds(self.upper[label]) for label in labels]
+
+    def overridden(self, settings: ThresholdSettings) -> "Thresholds":
+        upper = {label: settings.upper.get(label, cut) for label, cut in self.upper.items()}
+        return Thresholds(upper, self.lower if settings.lower is None else settings.lower)
+
+
+class Calibration(msgspec.Struct, frozen=True):
+    slope: float = 1.0
+    offset: float = 0.0
+
+    def logits(self, margins: "Doubles") -> "Doubles":
+        """Turn margins into log odds."""
+        return self.slope * margins + self.offset
+
+
+class Source(msgspec.Struct, frozen=True):
+    """Labelled data, with all that is needed to read it again."""
+
+    path: str
+    label: str | None = None
+    options: ReadOptions = ReadOptions()
+    renames: dict[str, str] = {}
+
+    def __str__(self) -> str:
+        return f"{self.label}={self.path}" if self.label else self.path
+
+
+class Caution(msgspec.Struct, frozen=True):
+    """How much of what corrections taught is held back for one label, in log odds."""
+
+    to_label: float
+    """They must lift a message this far past the cut to give it the label."""
+    to_unlabel: float
+    """Of what they take from a message that has the label, this much does not count."""
+
+
+NEVER = 1000.0
+"""A caution that nothing overcomes."""
+
+
+class ModelMetadata(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    id: str = ""
+    recipe: str
+    features: Features
+    classifier: Classifier
+    labels: tuple[str, ...]
+    intercepts: tuple[float, ...]
+    calibration: Calibration
+    thresholds: Thresholds
+    least_coverage: float = 0.0
+    """The starter scores a text with a smaller share of known words at most 0.5."""
+    examples: dict[str, int] = {}
+    sources: tuple[Source, ...] = ()
+    learned: dict[str, int] = {}
+    """Of the examples, those that came from `flagger learn`."""
+    inherited: tuple[str, ...] = ()
+    """The starter's labels that the sources had no examples of. Each counts only above its cut."""
+    cautions: tuple[Caution, ...] = ()
+    """One for each label, if the model has an adjustment."""
+    strange_kinds: tuple[str, ...] = ()
+    """The kinds of message of which the adjustment knew too few clean ones."""
+    foundation: str = ""
+    """The id that the model has without its adjustment."""
+    evidence: str = ""
+    """A digest of all that the adjustment was fitted on."""
+
+    @property
+    def rests_on_starter(self) -> bool:
+        """Tell whether this is the starter, with or without an adjustment."""
+        return self.least_coverage > 0 and not self.inherited
+
+    @property
+    def is_adjustable(self) -> bool:
+        """Tell whether corrections can be learned as an adjustment, as with the default recipe."""
+        return is_adjustable(self.features, self.classifier)
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+@contextmanager
+def open_model(
+    path: Path, inner: IO[bytes] | None = None
+) -> Iterator[tuple[ModelMetadata, zipfile.ZipFile]]:
+    """Whatever goes wrong in reading, here or in the caller's block, becomes a ModelError."""
+    try:
+        with zipfile.ZipFile(inner or path) as archive:
+            encoded = archive.read(METADATA_NAME)
+            if (found := msgspec.json.decode(encoded, type=_Format).format) > FORMAT:
+                raise ModelError(
+                    f"{path}: the model is of format {found}, and this flagger reads up to "
+                    f"{FORMAT}; upgrade flagger, or retrain"
+                )
+            yield msgspec.json.decode(encoded, type=ModelMetadata), archive
+    except ModelError:
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise ModelError(f"cannot read the model {describe(error)}") from None
+    except Exception as error:
+        raise ModelError(
+            f"{path}: damaged, or not a flagger model ({error}); restore it or retrain"
+        ) from None
+
+
+def live_path(config: Config) -> Path:
+    """The model that serves: the one named or trained, or else the starter."""
+    with suppress(OSError):
+        if config.settings.model is None and not config.model.exists():
+            return STARTER
+    return config.model
+
+
+def read_metadata(path: Path) -> ModelMetadata:
+    with open_model(path) as (metadata, _):
+        return metadata

@@ -1,0 +1,1 @@
+"""All that speaks to Redis or Valkey. Its library is the extra `redis`."""

@@ -1,0 +1,1 @@
+"""Where judged messages go."""

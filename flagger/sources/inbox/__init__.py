@@ -1,0 +1,1 @@
+"""A plain folder or a Maildir as a source."""

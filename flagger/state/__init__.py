@@ -1,0 +1,1 @@
+"""What flagger keeps: corrections, the traffic sample, the live model and the token."""

@@ -1,0 +1,81 @@
+"""The hashes by which a correction finds its message, near-copies of it and its sender's mail.
+
+They are stored, so any change to them needs a migration.
+"""
+
+import hashlib
+import itertools
+import re
+import unicodedata
+from typing import NamedTuple
+
+from flagger.features.fuzzy_hash import fuzzy_hash, fuzzy_text
+from flagger.message import Message, field_of
+from flagger.state.senders import author_of, fails_authentication, reply_domains, sender_of
+
+KEY_BYTES = 32
+NO_HASH = -1
+# With fewer, unrelated messages are the same but for their digits: "Your code is 1234".
+_LETTERS_TO_TELL = 20
+_HOST_IN_TEXT = re.compile(r"://(?:[^\s/?#@]{0,200}@)?([\w.-]*\w)")
+
+
+class Hashes(NamedTuple):
+    """What is kept in memory of one correction. All but the first are its user's alone."""
+
+    fuzzy_hash: int
+    """Lets a kernel pass over the texts that are like no correction."""
+    exact: int
+    near_copy: int
+    sender: int
+
+
+def key_of(message: Message) -> bytes:
+    """What a message says, who sent it, where it links and what is attached; spacing aside."""
+    origin = message.origin
+    senders = [origin.headers.get(name, []) for name in ("from", "reply-to")]
+    texts = [b" ".join(text.split()) for text in (message.text, *message.other_readings)]
+    parts = [*texts, *("\n".join(p).encode(errors="replace") for p in (*senders, origin.targets))]
+    return hashlib.sha256(b"".join(b"%d:%s" % (len(part), part) for part in parts)).digest()
+
+
+def hashes_of(key: bytes, message: Message, user: str) -> Hashes:
+    """Return the hashes to store with a user's correction of a message."""
+    near_copy = next(iter(near_copy_keys(message)), None)
+    return Hashes(
+        fuzzy_hash(fuzzy_text(message.text.decode(errors="replace"))),
+        *(hash_for(user, each) for each in (key, near_copy, sender_key(message, user))),
+    )
+
+
+def hash_for(user: str, key: bytes | None) -> int:
+    """Return the number under which a user's corrections with this key are filed."""
+    if key is None:
+        return NO_HASH
+    digest = hashlib.blake2b(user.encode() + b"\0" + key, digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def near_copy_keys(message: Message) -> list[bytes]:
+    """Return the key that near-copies share: the gist, the sender and the hosts linked to.
+
+    A forgery has a key of its own first, so that junking it does not reach the genuine mail.
+    """
+    text = message.text.decode(errors="replace")
+    gist = fuzzy_text(text)
+    letters = (char for char in gist if unicodedata.category(char)[0] in "LM")
+    if not any(itertools.islice(letters, _LETTERS_TO_TELL - 1, None)):
+        return []
+    hosts = {*field_of(message, "link").lower().split(), *_HOST_IN_TEXT.findall(text.lower())}
+    parts = [gist, " ".join(sorted(hosts))]
+    if message.fields:
+        parts += [author_of(message), *reply_domains(message)]
+    key = "\n".join(parts).encode()
+    is_forged = message.fields and fails_authentication(message)
+    return [b"forged " + key, b"copy " + key] if is_forged else [b"copy " + key]
+
+
+def sender_key(message: Message, user: str) -> bytes | None:
+    """Return the key that all of a sender's mail shares, if a rescue may cover this mail."""
+    sender = sender_of(message, user) if message.fields else None
+    return None if sender is None else b"sender " + sender.encode(errors="replace")

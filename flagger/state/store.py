@@ -1,0 +1,139 @@
+"""What users taught. A message is keyed by its content, and each user has one word on it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from flagger.config import traffic_beside
+from flagger.errors import DataError, Unreadable
+from flagger.message import EVERYONE, Message
+from flagger.state import database as db
+from flagger.state import traffic
+from flagger.state.database import FORGOTTEN, Correction
+from flagger.state.likeness import key_of as key_of
+from flagger.state.senders import author_of
+
+
+class Example(NamedTuple):
+    """A corrected message, as training reads it."""
+
+    key: bytes
+    label: str
+    text: bytes
+    fields: bytes
+    time: int
+    """When it was taught, in nanoseconds since 1970."""
+
+
+def teachable(message: Message | Unreadable, place: str) -> Message:
+    """Return the message, or raise DataError if there is nothing in it to learn."""
+    if isinstance(message, Unreadable) or not (message.text.strip() or message.fields):
+        reason = message if isinstance(message, Unreadable) else "no text"
+        raise DataError(f"{place}: {reason}; nothing was changed")
+    return message
+
+
+def learn(
+    path: Path, label: str, messages: Iterable[Message], user: str = EVERYONE
+) -> dict[str, int]:
+    """Store a user's corrections. Count those that were new, moved and already known."""
+    counts = {"new": 0, "moved": 0, "already known": 0}
+    taught = [
+        Correction(key_of(m), user, label, 0, m.text, m.fields, m.origin.raw).hashed(m)
+        for m in messages
+    ]
+
+    def dated(correction: Correction) -> Correction:
+        then, old = db.latest_word(database, correction.key, user)
+        counts["new" if old == FORGOTTEN else "already known" if old == label else "moved"] += 1
+        return correction._replace(time=_later_than(then))
+
+    db.create(path)
+    with db.connect(path) as database, db.transaction(database):
+        db.write(database, ((dated(correction), hashes) for correction, hashes in taught))
+    return counts
+
+
+def forget(path: Path, messages: Iterable[Message], user: str | None = None) -> int:
+    """Erase one user's corrections of these messages, or by default all, and count them."""
+    keys = {key_of(message): message.text for message in messages}
+    traffic.erase(traffic_beside(path), keys.values())
+    if not path.exists():
+        return 0
+    erased, count = [], 0
+    with db.connect(path) as database, db.transaction(database):
+        for key in keys:
+            rows = database.execute("SELECT user FROM corrections WHERE key = ?", [key])
+            users = {EVERYONE, *(name for (name,) in rows)}
+            for name in users if user is None else [user]:
+                then, old = db.latest_word(database, key, name)
+                count += old != FORGOTTEN
+                erased.append(Correction(key, name, FORGOTTEN, _later_than(then)).hashed())
+        db.write(database, erased)
+    return count
+
+
+def _later_than(then: int) -> int:
+    # The word that is replaced may have come from a faster clock.
+    return max(time.time_ns(), then + 1)
+
+
+def merge(path: Path, corrections: Iterable[Correction], wait: float = db.WAIT_SECONDS) -> int:
+    """Take over the corrections from elsewhere that are later than ours, and count them."""
+    offered = [correction.hashed() for correction in corrections]
+    db.create(path)
+    with db.connect(path, wait) as database, db.transaction(database):
+        return db.write(database, offered)
+
+
+def label_of(path: Path, message: Message) -> str | None:
+    """Return the label that this very message was taught for everyone, if any."""
+    if not path.exists():
+        return None
+    with db.connect(path, only_reads=True) as database:
+        return db.latest_word(database, key_of(message), EVERYONE)[1] or None
+
+
+def read_corrections(path: Path, user: str | None = None) -> Iterator[Correction]:
+    """Yield one user's corrections, or by default all, the oldest first."""
+    if not path.exists():
+        return
+    query = "SELECT key, user FROM corrections WHERE user = coalesce(?, user) ORDER BY time, key"
+    with db.connect(path, only_reads=True) as database:
+        # One at a time, so that a slow reader holds no lock that `learn` would wait for.
+        for key, name in database.execute(query, [user]).fetchall():
+            if correction := db.read(database, key, name):
+                yield correction
+
+
+def read_examples(path: Path) -> list[Example]:
+    """Return one example for each message whose label users do not dispute.
+
+    A correction for everyone settles any dispute about its message. The order is that of the
+    keys, so that the order of teaching does not change a model.
+    """
+    by_key = defaultdict[bytes, dict[str, Example]](dict)
+    words_on_author = defaultdict[str, set[tuple[str, str]]](set)
+    for correction in read_corrections(path):
+        message, user, label = correction.message(), correction.user, correction.label
+        key = key_of(message) if message.origin.headers else correction.key
+        by_key[key][user] = Example(key, label, message.text, message.fields, correction.time)
+        if user != EVERYONE and (author := author_of(message)):
+            words_on_author[author].add((user, label))
+    disputed = {author for author, words in words_on_author.items() if _disagree(words)}
+    examples = []
+    for _, by_user in sorted(by_key.items()):
+        example = by_user.get(EVERYONE) or by_user[min(by_user)]
+        if EVERYONE in by_user or not (
+            _disagree({(user, each.label) for user, each in by_user.items()})
+            or author_of(Message(example.text, example.fields)) in disputed
+        ):
+            examples.append(example)
+    return examples
+
+
+def _disagree(words: set[tuple[str, str]]) -> bool:
+    users, labels = zip(*words, strict=True)
+    return len(set(users)) > 1 and len(set(labels)) > 1

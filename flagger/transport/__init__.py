@@ -1,1 +1,0 @@
-"""Sources and queues. Moves bytes and knows nothing of what they say."""

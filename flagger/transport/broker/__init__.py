@@ -1,1 +1,0 @@
-"""Redis or Valkey Streams. Its library is the extra `redis`."""
