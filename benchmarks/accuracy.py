@@ -17,7 +17,7 @@ import numpy as np
 from flagger.decode.batch import Batch
 from flagger.message import CLEAN, Message
 from flagger.recipes import RECIPES
-from flagger.training.evaluate import outcome_of
+from flagger.training.evaluate import measure
 from flagger.training.measures import rate
 from flagger.training.train import train
 
@@ -45,7 +45,9 @@ def padded_recall(model, test):
     clean = [message.text for message, label in pairs if label == CLEAN]
     spam = [message for message, label in pairs if label != CLEAN]
     padded = [Message(b" ".join([message.text, *choose.sample(clean, 5)])) for message in spam]
-    verdicts = (np.array(model.verdicts)[model.judge(Batch.of(m)).verdicts] for m in (spam, padded))
+    verdicts = (
+        np.array(model.verdicts)[model.predict(Batch.of(m)).verdicts] for m in (spam, padded)
+    )
     return [
         f"{np.mean(v == 'spam'):.0%} spam, {np.mean(v == 'unsure'):.0%} unsure" for v in verdicts
     ]
@@ -60,16 +62,16 @@ def main():
     for name, (peer_error, peer) in BEST_PEER.items():
         model = train(corpora.load(folder, name, "train"), RECIPES["default"]).model
         test = corpora.load(folder, name, "test")
-        outcome = outcome_of(model, test)
-        ratios[name] = (outcome.ranking_error + FLOOR) / (peer_error + FLOOR)
+        measured = measure(model, test)
+        ratios[name] = (measured.ranking_error + FLOOR) / (peer_error + FLOOR)
         print(
-            f"| {name} | {outcome.rates()['accuracy'].share:.1%} | {outcome.ranking_error:.3g} "
+            f"| {name} | {measured.rates()['accuracy'].share:.1%} | {measured.ranking_error:.3g} "
             f"| {peer_error} ({peer}) | {ratios[name]:.2f} |",
             flush=True,
         )
         if name in SPAM_CORPORA:
-            false_positives.append(outcome.got_label[~outcome.labelled])
-            caught.append(outcome.got_label[outcome.labelled])
+            false_positives.append(measured.got_label[~measured.labelled])
+            caught.append(measured.got_label[measured.labelled])
         if name == "sms":
             plain, padded = padded_recall(model, test)
     mean = math.prod(ratios.values()) ** (1 / len(ratios))

@@ -23,7 +23,7 @@ from flagger.model.file import encode_model, with_id
 from flagger.model.metadata import STARTER, Thresholds
 from flagger.recipes import RECIPES
 from flagger.training.corpus import Corpus
-from flagger.training.evaluate import outcome_of
+from flagger.training.evaluate import measure
 from flagger.training.thresholds import fit_calibration
 from flagger.training.train import fingerprints, train
 
@@ -104,7 +104,7 @@ def build(folder, names):
 
 
 def shares(model, messages):
-    verdicts = np.array(model.verdicts)[model.judge(Batch.of(messages)).verdicts]
+    verdicts = np.array(model.verdicts)[model.predict(Batch.of(messages)).verdicts]
     return " | ".join(f"{np.mean(verdicts == verdict):.1%}" for verdict in (SPAM, "unsure"))
 
 
@@ -116,7 +116,7 @@ def print_rows(model, folder, names, half):
         print(f"| {name} | {shares(model, clean)} | {shares(model, spam)} |", flush=True)
 
 
-def measure(folder, half):
+def left_out_table(folder, half):
     print("| Left out", COLUMNS)
     for left_out in FAMILIES:
         model = build(folder, [name for name in NAMES if name not in left_out])
@@ -142,8 +142,8 @@ def blend(folder, half, each=20, draws=10):
                 models = (
                     train(few, RECIPES["default"], starter=base).model for base in (None, starter)
                 )
-                errors.append([outcome_of(model, test).ranking_error for model in models])
-            figures = outcome_of(starter, test).ranking_error, *np.mean(errors, axis=0)
+                errors.append([measure(model, test).ranking_error for model in models])
+            figures = measure(starter, test).ranking_error, *np.mean(errors, axis=0)
             print(f"| {name} | " + " | ".join(f"{e:.2f}" for e in figures) + " |", flush=True)
 
 
@@ -154,7 +154,9 @@ def main():
     parser.add_argument("--half", choices=["train", "test"], default="test")
     arguments = parser.parse_args()
     if arguments.action != "build":
-        (measure if arguments.action == "measure" else blend)(arguments.corpora, arguments.half)
+        (left_out_table if arguments.action == "measure" else blend)(
+            arguments.corpora, arguments.half
+        )
         return
     model = build(arguments.corpora, NAMES)
     STARTER.write_bytes(encode_model(model, compress=True))

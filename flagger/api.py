@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flagger.decode.texts import Text, as_message, as_messages, batch_of
+from flagger.decode.batch import Batch
+from flagger.decode.spans import pack
 from flagger.errors import DataError
+from flagger.message import Message
 from flagger.model import explain as explaining
 from flagger.model import model as core
 from flagger.model.file import encode_model, load_model
 from flagger.model.metadata import STARTER
 from flagger.recipes import find_recipe
 from flagger.state import model_store
+
+Text = str | bytes
 
 
 class Model:
@@ -38,11 +42,11 @@ class Model:
 
     def score(self, texts: Iterable[Text]) -> NDArray[np.float64]:
         """Each text's probability of not being clean."""
-        return self._model.judge(batch_of(texts)).scores
+        return self._model.predict(batch_of(texts)).scores
 
     def classify(self, text: Text) -> str:
         """The verdict: a label, `unsure` or `clean`."""
-        return self._model.verdicts[int(self._model.judge(batch_of([text])).verdicts[0])]
+        return self._model.verdicts[int(self._model.predict(batch_of([text])).verdicts[0])]
 
     def explain(self, text: Text) -> explaining.Explanation:
         """What pushed the score each way, or for a nearest-message model, the neighbour."""
@@ -75,3 +79,31 @@ def train(
     names = {value: label_of(value, {}, "labels") for value in set(values)}
     corpus = Corpus(messages, [names[value] for value in values], [""] * len(values))
     return Model(build(corpus, chosen).model)
+
+
+def as_message(text: Text) -> Message:
+    if isinstance(text, str):
+        return Message(text.encode(errors="replace"))
+    if not isinstance(text, bytes):
+        raise TypeError(f"a text must be str or bytes, not {type(text).__name__}")
+    from flagger.decode.mail import read_message
+
+    return read_message(text)
+
+
+def as_messages(texts: Iterable[Text]) -> list[Message]:
+    return list(map(as_message, _listed(texts)))
+
+
+def batch_of(texts: Iterable[Text]) -> Batch:
+    listed = _listed(texts)
+    try:
+        return Batch.of_texts(pack(list(map(str.encode, listed))))  # type: ignore[arg-type]
+    except (TypeError, UnicodeError):
+        return Batch.of(as_messages(listed))
+
+
+def _listed(texts: Iterable[Text]) -> list[Text]:
+    if isinstance(texts, Text):
+        raise TypeError("expected a list of texts, not a single one")
+    return list(texts)

@@ -9,13 +9,12 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from flagger.decode.texts import Text, batch_of
+from flagger.api import Text, batch_of
 from flagger.errors import ConfigError, DataError
 from flagger.features import term_buffer, weighting
 from flagger.features.counting import count_terms
 from flagger.features.tokeniser import Tokeniser, with_stop_lists
-from flagger.features.vocabulary import Vocabulary
-from flagger.features.word_vectors import fit_vectors
+from flagger.features.weighting import Vocabulary, fit_vectors
 from flagger.model.explain import kind_name
 from flagger.recipes import find_recipe
 

@@ -55,7 +55,7 @@ def verdicts(examples, path=None):
     """What the live model says by itself, with no correction to overrule it."""
     model = load_model(path or (LIVE if LIVE.exists() else STARTER))
     batch = Batch.of([read_message(raw) for _, raw in examples])
-    return np.array(model.verdicts)[model.judge(batch).verdicts]
+    return np.array(model.verdicts)[model.predict(batch).verdicts]
 
 
 def figures(examples, path=None):

@@ -88,14 +88,14 @@ def test_margins_equal_scikit_learns_naive_bayes_with_several_labels(seen, unsee
 @given(st.lists(st.binary(max_size=200) | st.text().map(str.encode), min_size=1, max_size=8))
 def test_any_bytes_score_the_same_alone_as_in_a_batch(loaded, raws):
     examples = [Message(raw, raw[::-1]) for raw in raws]
-    together = loaded.judge(Batch.of(examples)).scores
-    alone = [loaded.judge(Batch.of([example])).scores[0] for example in examples]
+    together = loaded.predict(Batch.of(examples)).scores
+    alone = [loaded.predict(Batch.of([example])).scores[0] for example in examples]
     assert together.tolist() == alone
     assert ((together > 0) & (together < 1)).all()
 
 
 @pytest.mark.parametrize("unit", ["a!", "a ", "½", "ǆ", "각", "漢", "1", "\u200b", "a" * 47 + " "])
-def test_the_densest_texts_fit_the_sheet(unit):
+def test_the_densest_texts_fit_the_buffer(unit):
     dense = Message((unit * 3000).encode(), b"A" + (unit * 300).encode())
     model = trained("default", [dense, Message(b"other")], ["spam", "clean"])
     assert margins(model, [dense])[0, 0] > 0
@@ -149,7 +149,7 @@ def test_inflected_and_unspaced_words_share_features(spam, clean, later):
 
 def test_spam_at_the_end_of_a_very_long_text_still_decides(loaded):
     padded = Message(((CLEAN_TEXT + " ") * 5000 + " " * 40_000 + SPAM_TEXT).encode())
-    assert loaded.judge(Batch.of([padded])).scores[0] > 0.9
+    assert loaded.predict(Batch.of([padded])).scores[0] > 0.9
 
 
 def test_the_kernels_stay_in_bounds(request):

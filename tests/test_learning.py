@@ -16,7 +16,7 @@ from streams import LIVE, figures, message, mistakes, save, stream, verdicts
 from support import LABELLED, RELEASED, SAMPLES, flagger, queued, records
 
 import flagger as api
-from flagger.cli.summaries import Console
+from flagger.cli.terminal import Console
 from flagger.config import load_config
 from flagger.decode.batch import Batch
 from flagger.decode.mail import read_message

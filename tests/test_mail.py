@@ -136,7 +136,7 @@ def test_filler_that_the_reader_does_not_see_changes_nothing(model):
         multipart("alternative", b"\n" + spam, html + filler),
         multipart("mixed", b"\n" + spam, b"Content-Disposition: attachment\n\n" + filler),
     ]
-    assert load_model(model).judge(Batch.of([*map(read_message, mails)])).scores.min() > 0.9
+    assert load_model(model).predict(Batch.of([*map(read_message, mails)])).scores.min() > 0.9
 
 
 def test_a_link_around_an_image_leaves_its_hosts_as_clues():

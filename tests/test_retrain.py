@@ -19,9 +19,8 @@ from flagger.model.metadata import STARTER, Source, read_metadata
 from flagger.recipes import RECIPES, find_recipe
 from flagger.training import factored, fit
 from flagger.training.corpus import read_corpus
-from flagger.training.folds import held_out_folds, near_duplicate_groups
 from flagger.training.thresholds import fit_calibration, fit_thresholds
-from flagger.training.train import train
+from flagger.training.train import held_out_folds, near_duplicate_groups, train
 
 LIVE = Path("state/model.npz")
 

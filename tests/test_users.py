@@ -12,7 +12,7 @@ from support import CLEAN_TEXT, SPAM_TEXT, corrected, delivered, flagger, mail, 
 from flagger.decode.mail import read_message
 from flagger.decode.spans import pack
 from flagger.features.fuzzy_hash import fuzzy_hash, fuzzy_text
-from flagger.features.packed_fuzzy_hashes import fuzzy_hashes
+from flagger.features.hashed import fuzzy_hashes
 from flagger.state.store import key_of, read_examples
 
 HTML = "Content-Type: text/html"

@@ -38,10 +38,10 @@ def command(
     loaded = load_config(config, model=model, text_fields=text_fields)
     recipes = [find_recipe(name) for name in names or RECIPES if names or name != "logs"]
 
-    from flagger.cli.summaries import Console
+    from flagger.cli.terminal import Console
     from flagger.daemon.stream import worker_count
-    from flagger.training.compare import compare
     from flagger.training.corpus import parse_sources, read_corpus
+    from flagger.training.evaluate import compare
 
     console = Console(to_stderr=as_json)
     corpus = read_corpus(parse_sources(loaded, specs, **reading), console.read_one)

@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 from flagger.cli import options
-from flagger.cli.publishing import sharing_corrections
+from flagger.cli.options import sharing_corrections
 from flagger.cli.terminal import harmless, write_out
 from flagger.config import load_config
 
@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """List what was taught, by whom and when, the oldest first."""
     from flagger.state import store
-    from flagger.state.export import exported, imported
+    from flagger.state.store import exported, imported
 
     if export and (as_json or user):
         raise click.UsageError("--import goes without --json and --user")
@@ -45,8 +45,8 @@ def command(
 
 def _line(correction: "Correction") -> bytes:
     from flagger.message import Message
-    from flagger.state.export import shown_date
-    from flagger.state.senders import author_of
+    from flagger.state.likeness import author_of
+    from flagger.state.store import shown_date
 
     when = shown_date(correction.time)
     author = author_of(Message(correction.text, correction.fields))[:_SHOWN_CHARS]

@@ -17,16 +17,16 @@ def command(
     strongest: bool, top: int, as_json: bool, config: Path | None, model: Path | None
 ) -> None:
     """List the model's most frequent terms, with their counts, idf and weights."""
-    from flagger.model import listing
+    from flagger.model import explain
     from flagger.model.file import load_model
     from flagger.model.metadata import live_path
 
     live = load_model(live_path(load_config(config, model=model)))
     labels = live.metadata.labels
     lists = (
-        {side: listing.strongest(live, side, top or None) for side in (*labels, "clean")}
+        {side: explain.strongest(live, side, top or None) for side in (*labels, "clean")}
         if strongest
-        else {"": listing.most_frequent(live, top or None)}
+        else {"": explain.most_frequent(live, top or None)}
     )
     header = f"{'count':>9}{'messages':>9}{'idf':>7}" + "".join(f" {name:>9}" for name in labels)
     lines = []

@@ -34,7 +34,7 @@ def command(
     """Measure a model on labelled data. A SOURCE is as for `retrain`."""
     loaded = load_config(config, model=model, text_fields=text_fields)
 
-    from flagger.cli.summaries import Console, evaluation_lines
+    from flagger.cli.terminal import Console, evaluation_lines
     from flagger.disk import private_opener
     from flagger.training.corpus import parse_sources
     from flagger.training.evaluate import evaluate

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from flagger.cli import options
-from flagger.cli.publishing import sharing_corrections
+from flagger.cli.options import sharing_corrections
 from flagger.config import Config, load_config
 from flagger.message import EVERYONE, Message
 

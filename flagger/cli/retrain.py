@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from flagger.cli import options
-from flagger.cli.publishing import publishing
+from flagger.cli.options import publishing
 from flagger.config import load_config
 from flagger.recipes import RECIPES
 
@@ -38,7 +38,7 @@ def command(
     """
     loaded = load_config(config, **flags)
 
-    from flagger.cli.summaries import Console
+    from flagger.cli.terminal import Console
     from flagger.training.corpus import parse_sources
     from flagger.training.retrain import Request, retrain
 

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from flagger.cli import options
-from flagger.cli.publishing import publishing
+from flagger.cli.options import publishing
 from flagger.config import load_config
 from flagger.errors import ModelError
 

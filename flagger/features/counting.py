@@ -9,7 +9,7 @@ from scipy import sparse
 
 from flagger.decode.batch import Batch
 from flagger.decode.spans import Ints, Spans
-from flagger.features.dictionary import Dictionary, copy_to_sheet
+from flagger.features.dictionary import Dictionary, copy_to_buffer
 from flagger.features.term_buffer import LONGEST_TOKEN, WORD, TermBuffer, find_slot, slot_of
 from flagger.features.terms import add_subwords, read_terms
 from flagger.features.tokeniser import Tokeniser, longest_row
@@ -40,7 +40,7 @@ _TERMS, _CELLS = range(2)
 
 def count_terms(tokeniser: Tokeniser, batch: Batch, rows: int) -> Counts:
     """Count the first `rows` of the tokeniser's readings."""
-    sheet = tokeniser.sheet(max(longest_row(batch), LONGEST_TOKEN))
+    buffer = tokeniser.new_buffer(max(longest_row(batch), LONGEST_TOKEN))
     empty = Dictionary(np.zeros(0, np.uint8), np.zeros(0, np.int32), np.zeros(1, np.int64))
     tally = _Tally(
         empty,
@@ -52,10 +52,10 @@ def count_terms(tokeniser: Tokeniser, batch: Batch, rows: int) -> Counts:
     tally, terms = _fill(
         tally,
         rows,
-        lambda *state: _count_rows(tokeniser, batch.texts, batch.fields, sheet, *state),
+        lambda *state: _count_rows(tokeniser, batch.texts, batch.fields, buffer, *state),
     )
     words = int(tally.used[_TERMS]) if tokeniser.rich else 0
-    tally, subwords = _fill(tally, words, lambda *state: _count_subwords(sheet, *state))
+    tally, subwords = _fill(tally, words, lambda *state: _count_subwords(buffer, *state))
     size = int(tally.used[_TERMS])
     terms.resize(rows, size)
     subwords.resize(size, size)
@@ -118,31 +118,31 @@ def _rehash(old: NDArray[np.uint64], new: NDArray[np.uint64]) -> None:
 
 
 @step
-def _add_row(tally: _Tally, sheet: TermBuffer, terms: int) -> bool:
-    """Add the sheet's terms as one row, if there is room."""
+def _add_row(tally: _Tally, buffer: TermBuffer, terms: int) -> bool:
+    """Add the buffer's terms as one row, if there is room."""
     kinds, chars, bounds = tally.dictionary
     size, cell = tally.used[_TERMS], tally.used[_CELLS]
     spelled = 0
     for term in range(terms):
-        spelled += sheet.ends[term] - sheet.starts[term]
-        prefetch(tally.slots, slot_of(sheet.keys[term], len(tally.slots)))
+        spelled += buffer.ends[term] - buffer.starts[term]
+        prefetch(tally.slots, slot_of(buffer.keys[term], len(tally.slots)))
     if size + terms > len(kinds) or cell + terms > len(tally.columns):
         return False
     if bounds[size] + spelled > len(chars):
         return False
     for term in range(terms):
-        slot = find_slot(tally.slots, sheet.keys[term])
+        slot = find_slot(tally.slots, buffer.keys[term])
         if not tally.slots[slot, 0]:
-            tally.slots[slot, 0], tally.slots[slot, 1] = sheet.keys[term], size
-            kinds[size] = sheet.kinds[term]
+            tally.slots[slot, 0], tally.slots[slot, 1] = buffer.keys[term], size
+            kinds[size] = buffer.kinds[term]
             end = bounds[size]
-            for index in range(sheet.starts[term], sheet.ends[term]):
-                chars[end] = sheet.chars[index]
+            for index in range(buffer.starts[term], buffer.ends[term]):
+                chars[end] = buffer.chars[index]
                 end += 1
             size += 1
             bounds[size] = end
         tally.columns[cell + term] = tally.slots[slot, 1]
-        tally.counts[cell + term] = sheet.counts[term]
+        tally.counts[cell + term] = buffer.counts[term]
     tally.used[_TERMS], tally.used[_CELLS] = size, cell + terms
     return True
 
@@ -152,13 +152,13 @@ def _count_rows(
     tokeniser: Tokeniser,
     texts: Spans,
     fields: Spans,
-    sheet: TermBuffer,
+    buffer: TermBuffer,
     tally: _Tally,
     pointers: NDArray[np.int32],
     first: int,
 ) -> int:
     for row in range(first, len(pointers) - 1):
-        if not _add_row(tally, sheet, read_terms(tokeniser, texts, fields, row, sheet)):
+        if not _add_row(tally, buffer, read_terms(tokeniser, texts, fields, row, buffer)):
             return row
         pointers[row + 1] = tally.used[_CELLS]
     return len(pointers) - 1
@@ -166,12 +166,12 @@ def _count_rows(
 
 @kernel
 def _count_subwords(
-    sheet: TermBuffer, tally: _Tally, pointers: NDArray[np.int32], first: int
+    buffer: TermBuffer, tally: _Tally, pointers: NDArray[np.int32], first: int
 ) -> int:
     for term in range(first, len(pointers) - 1):
         if tally.dictionary.kinds[term] == WORD:
-            end = copy_to_sheet(tally.dictionary, term, sheet)
-            if not _add_row(tally, sheet, add_subwords(sheet, 0, 1, end)):
+            end = copy_to_buffer(tally.dictionary, term, buffer)
+            if not _add_row(tally, buffer, add_subwords(buffer, 0, 1, end)):
                 return term
         pointers[term + 1] = tally.used[_CELLS]
     return len(pointers) - 1

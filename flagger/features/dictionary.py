@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flagger.decode.spans import Ints
-from flagger.features.term_buffer import TermBuffer, key_of, new_sheet, sum_chars
+from flagger.features.term_buffer import TermBuffer, key_of, new_buffer, sum_chars
 from flagger.jit import at, kernel, step
 
 
@@ -38,7 +38,7 @@ class Dictionary(NamedTuple):
 
     def keys(self) -> NDArray[np.uint64]:
         keys = np.empty(len(self.kinds), np.uint64)
-        _fill_keys(self, new_sheet(int(np.diff(self.bounds).max(initial=0)), 1), keys)
+        _fill_keys(self, new_buffer(int(np.diff(self.bounds).max(initial=0)), 1), keys)
         return keys
 
 
@@ -49,20 +49,20 @@ def idf(frequencies: NDArray[np.integer], messages: int) -> NDArray[np.float64]:
 
 
 @step
-def copy_to_sheet(dictionary: Dictionary, term: int, sheet: TermBuffer) -> int:
+def copy_to_buffer(dictionary: Dictionary, term: int, buffer: TermBuffer) -> int:
     """Spell a term from `chars[1]` on, between blanks, and return where it ends."""
     end = 1
     for index in range(dictionary.bounds[term], dictionary.bounds[term + 1]):
-        sheet.chars[at(end)] = dictionary.chars[at(index)]
+        buffer.chars[at(end)] = dictionary.chars[at(index)]
         end += 1
-    sheet.chars[0] = sheet.chars[at(end)] = ord(" ")
-    sum_chars(sheet, 0, end + 1)
+    buffer.chars[0] = buffer.chars[at(end)] = ord(" ")
+    sum_chars(buffer, 0, end + 1)
     return end
 
 
 @kernel
-def _fill_keys(dictionary: Dictionary, sheet: TermBuffer, keys: NDArray[np.uint64]) -> None:
+def _fill_keys(dictionary: Dictionary, buffer: TermBuffer, keys: NDArray[np.uint64]) -> None:
     for term in range(len(keys)):
         keys[term] = key_of(
-            sheet, dictionary.kinds[term], 1, copy_to_sheet(dictionary, term, sheet)
+            buffer, dictionary.kinds[term], 1, copy_to_buffer(dictionary, term, buffer)
         )

@@ -44,7 +44,7 @@ class TermBuffer(NamedTuple):
     seen: NDArray[np.int32]
 
 
-def new_sheet(text_bytes: int, longest_ngram: int) -> TermBuffer:
+def new_buffer(text_bytes: int, longest_ngram: int) -> TermBuffer:
     """Room for the worst text of that size. Pages that stay untouched cost nothing."""
     cells = MAX_CELLS_PER_BYTE * text_bytes + _SPARE
     terms = (longest_ngram + 1) * cells
@@ -64,36 +64,36 @@ def new_sheet(text_bytes: int, longest_ngram: int) -> TermBuffer:
 
 
 @step
-def sum_chars(sheet: TermBuffer, start: int, end: int) -> None:
+def sum_chars(buffer: TermBuffer, start: int, end: int) -> None:
     """Make `chars[start:end]` ready for `key_of`."""
-    total = sheet.sums[at(start)]
+    total = buffer.sums[at(start)]
     # Two at a time, since each multiplication has to wait for the one before.
     for index in range(start, end, 2):
-        first = np.uint64(sheet.chars[at(index)]) + np.uint64(1)
-        second = np.uint64(sheet.chars[at(index + 1)]) + np.uint64(1)
-        sheet.sums[at(index + 1)] = total * _BASE + first
+        first = np.uint64(buffer.chars[at(index)]) + np.uint64(1)
+        second = np.uint64(buffer.chars[at(index + 1)]) + np.uint64(1)
+        buffer.sums[at(index + 1)] = total * _BASE + first
         total = total * _POWERS[2] + (first * _BASE + second)
-        sheet.sums[at(index + 2)] = total
+        buffer.sums[at(index + 2)] = total
 
 
 @step
-def key_of(sheet: TermBuffer, kind: int, start: int, end: int) -> np.uint64:
+def key_of(buffer: TermBuffer, kind: int, start: int, end: int) -> np.uint64:
     length = end - start
     power = _POWERS[at(length & 127)]
     if length >= 128:
         power *= _POWERS[128] ** np.uint64(length >> 7)
-    key = (sheet.sums[at(end)] - sheet.sums[at(start)] * power) * _BASE + np.uint64(kind)
+    key = (buffer.sums[at(end)] - buffer.sums[at(start)] * power) * _BASE + np.uint64(kind)
     key = (key ^ key >> np.uint64(32)) * _MIXER
     return np.uint64(key | np.uint64(1))  # 0 marks a free slot in tables
 
 
 @step
-def add_term(sheet: TermBuffer, term: int, kind: int, start: int, end: int) -> int:
+def add_term(buffer: TermBuffer, term: int, kind: int, start: int, end: int) -> int:
     """Write term number `term`, and return the next number."""
-    sheet.keys[at(term)] = key_of(sheet, kind, start, end)
-    sheet.kinds[at(term)] = kind
-    sheet.starts[at(term)] = start
-    sheet.ends[at(term)] = end
+    buffer.keys[at(term)] = key_of(buffer, kind, start, end)
+    buffer.kinds[at(term)] = kind
+    buffer.starts[at(term)] = start
+    buffer.ends[at(term)] = end
     return term + 1
 
 
@@ -123,27 +123,27 @@ def _clash(slots: NDArray[np.uint64], slot: int, key: np.uint64) -> Any:
 
 
 @step
-def merge_repeats(sheet: TermBuffer, first: int, last: int) -> int:
+def merge_repeats(buffer: TermBuffer, first: int, last: int) -> int:
     """Keep each of the terms `first` to `last` once, with its count. Returns the new `last`."""
-    slots = min(_SEEN_PER_TERM * (last - first), len(sheet.seen))
+    slots = min(_SEEN_PER_TERM * (last - first), len(buffer.seen))
     for slot in range(slots):
-        sheet.seen[at(slot)] = last
+        buffer.seen[at(slot)] = last
     kept = first
     # Only a collision branches. A free slot points at the term `last`, which always matches.
     for term in range(first, last):
-        key = sheet.keys[at(term)]
-        sheet.keys[at(last)] = key
+        key = buffer.keys[at(term)]
+        buffer.keys[at(last)] = key
         slot = slot_of(key, slots)
-        while sheet.keys[at(sheet.seen[at(slot)])] != key:
+        while buffer.keys[at(buffer.seen[at(slot)])] != key:
             slot = slot + 1 if slot + 1 < slots else 0
-        earlier = sheet.seen[at(slot)]
-        sheet.keys[at(kept)] = key
-        sheet.kinds[at(kept)] = sheet.kinds[at(term)]
-        sheet.starts[at(kept)] = sheet.starts[at(term)]
-        sheet.ends[at(kept)] = sheet.ends[at(term)]
-        sheet.counts[at(kept)] = 0
+        earlier = buffer.seen[at(slot)]
+        buffer.keys[at(kept)] = key
+        buffer.kinds[at(kept)] = buffer.kinds[at(term)]
+        buffer.starts[at(kept)] = buffer.starts[at(term)]
+        buffer.ends[at(kept)] = buffer.ends[at(term)]
+        buffer.counts[at(kept)] = 0
         place = min(earlier, kept)
-        sheet.seen[at(slot)] = place
-        sheet.counts[at(place)] += 1
+        buffer.seen[at(slot)] = place
+        buffer.counts[at(place)] += 1
         kept += earlier == last
     return kept

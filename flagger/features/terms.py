@@ -53,33 +53,33 @@ _MARK_BITS = 3
 
 @step
 def read_terms(
-    tokeniser: Tokeniser, texts: Spans, fields: Spans, row: int, sheet: TermBuffer
+    tokeniser: Tokeniser, texts: Spans, fields: Spans, row: int, buffer: TermBuffer
 ) -> int:
-    """Write one row's distinct terms on the sheet, and return their number."""
+    """Write one row's distinct terms in the buffer, and return their number."""
     term, written = 0, 0
     data, start, end = texts.data, texts.starts[row], texts.ends[row]
     next_field, fields_end = fields.starts[row], fields.ends[row]
     kind = WORD
     while True:
-        cells, disguised = normalise(tokeniser.alphabet, data, start, end, sheet.cells)
+        cells, disguised = normalise(tokeniser.alphabet, data, start, end, buffer.cells)
         if tokeniser.by_character:
-            term = _add_character_ngrams(tokeniser, sheet, cells)
+            term = _add_character_ngrams(tokeniser, buffer, cells)
             break
         if kind == WORD and tokeniser.rich:
-            mask_dates(sheet.cells, cells)
-        tokens, written = _split(tokeniser, sheet, cells, written)
+            mask_dates(buffer.cells, cells)
+        tokens, written = _split(tokeniser, buffer, cells, written)
         if kind == WORD:
-            term = _add_ngrams(tokeniser, sheet, tokens)
+            term = _add_ngrams(tokeniser, buffer, tokens)
             if not tokeniser.rich:
                 break
             if disguised:
-                term = add_term(sheet, term, DISGUISE, 0, 0)
+                term = add_term(buffer, term, DISGUISE, 0, 0)
             if next_field == fields_end:
-                term, written = _add_length(sheet, term, written)
+                term, written = _add_length(buffer, term, written)
         else:
-            term = _add_field_words(sheet, term, kind, tokens)
+            term = _add_field_words(buffer, term, kind, tokens)
         shape_kind = SHAPE if kind == WORD else kind + 1
-        term, written = _add_shapes(sheet, term, shape_kind, cells, written)
+        term, written = _add_shapes(buffer, term, shape_kind, cells, written)
         if next_field >= fields_end:
             break
         data = fields.data
@@ -88,30 +88,30 @@ def read_terms(
         while end < fields_end and data[at(end)] != ord("\n"):
             end += 1
         next_field = end + 1
-    return term if tokeniser.in_order else merge_repeats(sheet, 0, term)
+    return term if tokeniser.in_order else merge_repeats(buffer, 0, term)
 
 
 @step
-def add_subwords(sheet: TermBuffer, first: int, start: int, end: int) -> int:
+def add_subwords(buffer: TermBuffer, first: int, start: int, end: int) -> int:
     """From term `first` on, write the distinct 2- to 5-grams of a word with its blanks."""
     term = first
     for length in range(2, 6):
         for left in range(start - 1, end + 2 - length):
-            term = add_term(sheet, term, SUBWORD, left, left + length)
-    return merge_repeats(sheet, first, term)
+            term = add_term(buffer, term, SUBWORD, left, left + length)
+    return merge_repeats(buffer, first, term)
 
 
 @step
-def _split(tokeniser: Tokeniser, sheet: TermBuffer, cells: int, written: int) -> tuple[int, int]:
+def _split(tokeniser: Tokeniser, buffer: TermBuffer, cells: int, written: int) -> tuple[int, int]:
     """Spell the tokens with a blank around each. Token t lies between blanks `edges[t : t + 2]`."""
-    chars, edges, marks = sheet.chars, sheet.edges, sheet.marks
-    sheet.cells[at(cells)] = 0  # a closing space
-    marks[0] = _token_mark(tokeniser, 0, sheet.cells[0])
+    chars, edges, marks = buffer.chars, buffer.edges, buffer.marks
+    buffer.cells[at(cells)] = 0  # a closing space
+    marks[0] = _token_mark(tokeniser, 0, buffer.cells[0])
     for index in range(_in_whole_vectors(cells)):
-        before, cell = sheet.cells[at(index)], sheet.cells[at(index + 1)]
+        before, cell = buffer.cells[at(index)], buffer.cells[at(index + 1)]
         marks[at(index + 1)] = _token_mark(tokeniser, before, cell)
     if tokeniser.rich:
-        _cut_long_tokens(sheet, cells)
+        _cut_long_tokens(buffer, cells)
     chars[at(written)], edges[0] = _BLANK, written
     tokens, written = 0, written + 1
     for index in range(cells + 1):
@@ -122,7 +122,7 @@ def _split(tokeniser: Tokeniser, sheet: TermBuffer, cells: int, written: int) ->
         chars[at(written)] = mark >> _MARK_BITS
         written += (mark & _KEPT) // _KEPT
     if tokeniser.shortest_token > 1 or len(tokeniser.stop_keys):
-        tokens = _drop_tokens(tokeniser, sheet, tokens)
+        tokens = _drop_tokens(tokeniser, buffer, tokens)
     return tokens, edges[at(tokens)] + 1
 
 
@@ -148,27 +148,27 @@ def _run_of(tokeniser: Tokeniser, cell: int) -> int:
 
 
 @step
-def _cut_long_tokens(sheet: TermBuffer, cells: int) -> None:
+def _cut_long_tokens(buffer: TermBuffer, cells: int) -> None:
     start = 0
     while start + LONGEST_TOKEN < cells:
         cut = start + LONGEST_TOKEN
-        while cut > start and sheet.marks[at(cut)] & _CONTINUES:
+        while cut > start and buffer.marks[at(cut)] & _CONTINUES:
             cut -= 1
         if cut == start:
             cut += LONGEST_TOKEN
-            sheet.marks[at(cut)] |= _ENDS
+            buffer.marks[at(cut)] |= _ENDS
         start = cut
 
 
 @step
-def _drop_tokens(tokeniser: Tokeniser, sheet: TermBuffer, tokens: int) -> int:
+def _drop_tokens(tokeniser: Tokeniser, buffer: TermBuffer, tokens: int) -> int:
     """The short ones and the stop words."""
-    chars, edges = sheet.chars, sheet.edges
+    chars, edges = buffer.chars, buffer.edges
     kept, start = 0, edges[0] + 1
     for token in range(tokens):
         end = edges[at(token + 1)] + 0
         if end - start >= tokeniser.shortest_token and not (
-            len(tokeniser.stop_keys) and _is_stop_word(tokeniser, sheet, start, end)
+            len(tokeniser.stop_keys) and _is_stop_word(tokeniser, buffer, start, end)
         ):
             shift = start - edges[at(kept)] - 1
             for index in range(start, end + 1):
@@ -180,9 +180,9 @@ def _drop_tokens(tokeniser: Tokeniser, sheet: TermBuffer, tokens: int) -> int:
 
 
 @step
-def _is_stop_word(tokeniser: Tokeniser, sheet: TermBuffer, start: int, end: int) -> bool:
-    sum_chars(sheet, start, end)
-    key, stops = key_of(sheet, WORD, start, end), tokeniser.stop_keys
+def _is_stop_word(tokeniser: Tokeniser, buffer: TermBuffer, start: int, end: int) -> bool:
+    sum_chars(buffer, start, end)
+    key, stops = key_of(buffer, WORD, start, end), tokeniser.stop_keys
     low, high = 0, len(stops) - 1
     while low < high:
         middle = (low + high) // 2
@@ -191,56 +191,56 @@ def _is_stop_word(tokeniser: Tokeniser, sheet: TermBuffer, start: int, end: int)
 
 
 @step
-def _add_character_ngrams(tokeniser: Tokeniser, sheet: TermBuffer, cells: int) -> int:
+def _add_character_ngrams(tokeniser: Tokeniser, buffer: TermBuffer, cells: int) -> int:
     """Across the whole text, in which a run of white space counts as one blank."""
     written, after_space = 0, False
     for index in range(cells):
-        is_space = class_of(sheet.cells[at(index)]) == SPACE
+        is_space = class_of(buffer.cells[at(index)]) == SPACE
         if is_space and after_space:
-            sheet.chars[at(written - 1)] = _BLANK
+            buffer.chars[at(written - 1)] = _BLANK
         else:
-            sheet.chars[at(written)] = sheet.cells[at(index)] & CHAR_MASK
+            buffer.chars[at(written)] = buffer.cells[at(index)] & CHAR_MASK
             written += 1
         after_space = is_space
-    sum_chars(sheet, 0, written)
+    sum_chars(buffer, 0, written)
     term = 0
     for length in range(tokeniser.shortest_ngram, tokeniser.longest_ngram + 1):
         for start in range(written - length + 1):
-            term = add_term(sheet, term, CHARACTERS, start, start + length)
+            term = add_term(buffer, term, CHARACTERS, start, start + length)
     return term
 
 
 @step
-def _add_ngrams(tokeniser: Tokeniser, sheet: TermBuffer, tokens: int) -> int:
-    edges = sheet.edges
-    sum_chars(sheet, 0, edges[tokens] + 1)
+def _add_ngrams(tokeniser: Tokeniser, buffer: TermBuffer, tokens: int) -> int:
+    edges = buffer.edges
+    sum_chars(buffer, 0, edges[tokens] + 1)
     term = 0
     for length in range(tokeniser.shortest_ngram, tokeniser.longest_ngram + 1):
         kind = WORD if length == 1 else PHRASE
         for first in range(tokens - length + 1):
-            term = add_term(sheet, term, kind, edges[at(first)] + 1, edges[at(first + length)])
+            term = add_term(buffer, term, kind, edges[at(first)] + 1, edges[at(first + length)])
     if tokeniser.rich and tokens:
         # The first and the last token, with the blank that only they have on the outside.
-        term = add_term(sheet, term, PHRASE, 0, edges[1])
-        term = add_term(sheet, term, PHRASE, edges[tokens - 1] + 1, edges[tokens] + 1)
+        term = add_term(buffer, term, PHRASE, 0, edges[1])
+        term = add_term(buffer, term, PHRASE, edges[tokens - 1] + 1, edges[tokens] + 1)
     return term
 
 
 @step
-def _add_length(sheet: TermBuffer, term: int, written: int) -> tuple[int, int]:
+def _add_length(buffer: TermBuffer, term: int, written: int) -> tuple[int, int]:
     bucket = int(2 * math.log2(written))
-    sheet.chars[written] = ord("0") + bucket // 10
-    sheet.chars[written + 1] = ord("0") + bucket % 10
-    sum_chars(sheet, written, written + 2)
-    return add_term(sheet, term, LENGTH, written, written + 2), written + 2
+    buffer.chars[written] = ord("0") + bucket // 10
+    buffer.chars[written + 1] = ord("0") + bucket % 10
+    sum_chars(buffer, written, written + 2)
+    return add_term(buffer, term, LENGTH, written, written + 2), written + 2
 
 
 @step
-def _add_field_words(sheet: TermBuffer, term: int, kind: int, tokens: int) -> int:
+def _add_field_words(buffer: TermBuffer, term: int, kind: int, tokens: int) -> int:
     """A word with a digit counts only by its shape: it is mostly an id or a date."""
-    chars = sheet.chars
+    chars = buffer.chars
     for token in range(tokens):
-        start, end = sheet.edges[at(token)] + 1, sheet.edges[at(token + 1)] + 0
+        start, end = buffer.edges[at(token)] + 1, buffer.edges[at(token + 1)] + 0
         has_digit = False
         for index in range(start, end):
             has_digit |= _is_digit(chars[at(index)])
@@ -251,8 +251,8 @@ def _add_field_words(sheet: TermBuffer, term: int, kind: int, tokens: int) -> in
                 chars[at(end)] = symbol
                 end += (symbol != previous) | (symbol == ord("0"))
                 previous = symbol
-        sum_chars(sheet, start, end)
-        term = add_term(sheet, term, kind, start, end)
+        sum_chars(buffer, start, end)
+        term = add_term(buffer, term, kind, start, end)
     return term
 
 
@@ -263,13 +263,13 @@ def _is_digit(char: int) -> bool:
 
 @step
 def _add_shapes(
-    sheet: TermBuffer, term: int, kind: int, cells: int, written: int
+    buffer: TermBuffer, term: int, kind: int, cells: int, written: int
 ) -> tuple[int, int]:
     """The shape of each run between spaces: `£1.50/Msg` is `*0.00/Aa`."""
-    chars, edges, marks = sheet.chars, sheet.edges, sheet.marks
-    marks[0] = _shape_mark(0, sheet.cells[0])
+    chars, edges, marks = buffer.chars, buffer.edges, buffer.marks
+    marks[0] = _shape_mark(0, buffer.cells[0])
     for index in range(_in_whole_vectors(cells)):
-        marks[at(index + 1)] = _shape_mark(sheet.cells[at(index)], sheet.cells[at(index + 1)])
+        marks[at(index + 1)] = _shape_mark(buffer.cells[at(index)], buffer.cells[at(index + 1)])
     shapes, start, edges[0] = 0, written, written
     for index in range(cells + 1):
         mark = int(marks[at(index)])
@@ -277,11 +277,11 @@ def _add_shapes(
         written += (mark & _KEPT) // _KEPT
         edges[at(shapes + 1)] = written
         shapes += mark & _ENDS
-    sum_chars(sheet, start, written)
+    sum_chars(buffer, start, written)
     for shape in range(shapes):
         left = edges[at(shape)]
         term = add_term(
-            sheet, term, kind, left, min(edges[at(shape + 1)] - 1, left + LONGEST_TOKEN)
+            buffer, term, kind, left, min(edges[at(shape + 1)] - 1, left + LONGEST_TOKEN)
         )
     return term, written
 

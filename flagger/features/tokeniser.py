@@ -11,7 +11,7 @@ from flagger.decode.spans import pack
 from flagger.features import alphabet, languages
 from flagger.features.alphabet import Alphabet
 from flagger.features.dictionary import Dictionary
-from flagger.features.term_buffer import WORD, TermBuffer, new_sheet
+from flagger.features.term_buffer import WORD, TermBuffer, new_buffer
 from flagger.recipes import Features
 
 STRETCH_BYTES = 32 << 10
@@ -67,8 +67,8 @@ class Tokeniser(NamedTuple):
         prepared = [(" ".join(split(text)) if split else text.lower()).encode() for text in texts]
         return batch._replace(texts=pack(prepared))
 
-    def sheet(self, text_bytes: int) -> TermBuffer:
-        return new_sheet(text_bytes, self.longest_ngram)
+    def new_buffer(self, text_bytes: int) -> TermBuffer:
+        return new_buffer(text_bytes, self.longest_ngram)
 
 
 def longest_row(batch: Batch) -> int:

@@ -5,16 +5,20 @@ of the sum of the terms' squared lengths; text and mail fields are divided separ
 long body cannot drown the headers. The scoring kernel computes the same without building the row.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from flagger.decode.batch import Batch
 from flagger.decode.spans import Ints
-from flagger.features.counting import Counts
-from flagger.features.dictionary import idf
+from flagger.errors import import_extra
+from flagger.features.counting import Counts, count_terms
+from flagger.features.dictionary import Dictionary, idf
 from flagger.features.term_buffer import FIRST_FIELD, LENGTH, SUBWORD
+from flagger.features.tokeniser import Tokeniser
 from flagger.recipes import Features
 
 FIELDS_WEIGHT, SUBWORD_WEIGHT = 0.7, 0.5
@@ -115,3 +119,57 @@ def weighted_parts(counts: Counts, weighting: Weighting) -> sparse.csr_array:
     parts = counts.parts[:, kept]
     parts.data *= weighting.scales[kept][parts.indices]
     return parts
+
+
+class Vocabulary:
+    def __init__(
+        self, features: Features, tokeniser: Tokeniser, dictionary: Dictionary, weighting: Weighting
+    ) -> None:
+        self.features = features
+        self.tokeniser = tokeniser
+        self.dictionary = dictionary
+        self._weighting = weighting
+
+    @cached_property
+    def _index(self) -> tuple[np.ndarray, Ints]:
+        keys = self.dictionary.keys()
+        order = np.argsort(keys)
+        return keys[order], order
+
+    def rows(self, readings: Batch) -> sparse.csr_array:
+        """One row for each of the tokeniser's readings. Unknown terms are ignored."""
+        counts = count_terms(self.tokeniser, readings, len(readings.texts.ends))
+        (known_keys, order), keys = self._index, counts.dictionary.keys()
+        places = np.minimum(np.searchsorted(known_keys, keys), len(order) - 1)
+        known, columns = known_keys[places] == keys, order[places]
+        weighting = Weighting(*(known * numbers[columns] for numbers in self._weighting))
+        parts = weighted_parts(counts, weighting)
+        renumbered = columns[weighting.scales > 0].astype(parts.indices.dtype)[parts.indices]
+        parts = sparse.csr_array((parts.data, renumbered, parts.indptr), (len(keys), len(order)))
+        return weighted_terms(self.features, counts, weighting) @ parts
+
+
+def fit_vectors(
+    features: Features, tokeniser: Tokeniser, readings: Batch, dictionary: Dictionary
+) -> NDArray[np.float32]:
+    """A row for each term of the dictionary; zeros for one that is too rare."""
+    gensim = import_extra("gensim")
+    running = count_terms(tokeniser._replace(in_order=True), readings, readings.size)
+    words = np.array(running.dictionary.spellings(), object)[running.terms.indices]
+    sentences = [sentence.tolist() for sentence in np.split(words, running.terms.indptr[1:-1])]
+    # One worker, since with more the same data would not give the same model.
+    model = gensim.models.Word2Vec(
+        vector_size=features.vector_size,
+        min_count=features.min_count,
+        window=10,
+        sample=0.001,
+        workers=1,
+    )
+    model.build_vocab(sentences)
+    vectors = np.zeros((len(dictionary.kinds), model.vector_size), np.float32)
+    if len(model.wv):
+        model.train(sentences, total_examples=len(sentences), epochs=model.epochs)
+        for term, word in enumerate(dictionary.spellings()):
+            if word in model.wv:
+                vectors[term] = model.wv[word]
+    return vectors

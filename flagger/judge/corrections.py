@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from flagger.decode.batch import Batch
 from flagger.decode.spans import Ints, Spans
-from flagger.features.packed_fuzzy_hashes import fuzzy_hashes
+from flagger.features.hashed import fuzzy_hashes
 from flagger.message import CLEAN, EVERYONE, Message, names_of
 from flagger.state import database as db
 from flagger.state.likeness import NO_HASH, Hashes, hash_for, key_of, near_copy_keys, sender_key

@@ -115,7 +115,7 @@ class Judge:
         records: Sequence[Any],
         users: Sequence[str] = (),
     ) -> Verdicts:
-        codes, scores, *_ = self.model.judge(batch, self.thresholds)
+        codes, scores, *_ = self.model.predict(batch, self.thresholds)
         verdicts = Verdicts(self.model.metadata.id, self.verdicts, codes, scores, {})
         if self.corrections:
             for row, label in self.corrections.apply(batch, message, users):

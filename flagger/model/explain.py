@@ -6,8 +6,12 @@ import unicodedata
 from collections import defaultdict
 from typing import NamedTuple
 
+import numpy as np
+
 from flagger.decode.batch import Batch
+from flagger.decode.spans import Ints
 from flagger.features import term_buffer
+from flagger.features.dictionary import idf
 from flagger.message import CLEAN, MAIL_FIELDS, Message
 from flagger.model.kernel import Scorer
 from flagger.model.model import Model
@@ -54,7 +58,7 @@ class Explanation(NamedTuple):
 
 def explain(model: Model, message: Message) -> Explanation:
     batch = Batch.of([message])
-    prediction = model.judge(batch)
+    prediction = model.predict(batch)
     label, row = int(prediction.labels[0]), int(prediction.readings[0])
     scorer, neighbour = model.scorer, None
     text = scorer.tokeniser.readings(batch).texts.item(row)
@@ -82,7 +86,7 @@ def explain(model: Model, message: Message) -> Explanation:
     bias = float(model.bias[label])
     margin = bias + sum(clue.weight for clue in clues)
     if model.novelty:
-        held, reason = model.novelty.judge(text, margin)
+        held, reason = model.novelty.clamp(text, margin)
         clues.insert(0, Clue("kind of line", reason, held - margin))
         margin = held
     return Explanation(
@@ -133,3 +137,49 @@ def describe_term(kind: int, spelling: str) -> tuple[str, str]:
     elif kind == term_buffer.PHRASE and spelling != spelling.strip():
         return "first word" if spelling.startswith(" ") else "last word", spelling.strip()
     return kind_name(kind), spelling
+
+
+class ListedTerm(NamedTuple):
+    kind: str
+    term: str
+    occurrences: int
+    messages: int
+    idf: float
+    weights: dict[str, float]
+    """For each label, against clean."""
+
+
+def most_frequent(model: Model, most: int | None) -> list[ListedTerm]:
+    return _entries(model, _top(model, model.occurrences, most))
+
+
+def strongest(model: Model, side: str, most: int | None) -> list[ListedTerm]:
+    """What pushes hardest towards a label, or clean."""
+    weights = model.weights
+    pushes = (
+        -weights.max(axis=1) if side == CLEAN else weights[:, model.metadata.labels.index(side)]
+    )
+    return _entries(model, _top(model, pushes, most))
+
+
+def _top(model: Model, merits: np.ndarray, most: int | None) -> Ints:
+    # Subwords would crowd out the words that they come from, so only a full list has them.
+    terms = np.flatnonzero(
+        (merits > 0) & ((model.dictionary.kinds != term_buffer.SUBWORD) | (not most))
+    )
+    return terms[np.argsort(-merits[terms], kind="stable")[:most]]
+
+
+def _entries(model: Model, terms: Ints) -> list[ListedTerm]:
+    chosen, frequencies = model.dictionary.select(terms), model.frequencies[terms]
+    rarities = idf(frequencies, sum(model.metadata.examples.values()))
+    columns = chosen.kinds, model.occurrences[terms], frequencies, rarities, model.weights[terms]
+    entries = []
+    for spelling, kind, count, messages, rarity, weights in zip(
+        chosen.spellings(), *(column.tolist() for column in columns), strict=True
+    ):
+        by_label = dict(zip(model.metadata.labels, weights, strict=True))
+        entries.append(
+            ListedTerm(*describe_term(kind, spelling), count, messages, rarity, by_label)
+        )
+    return entries

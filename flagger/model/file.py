@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from flagger.features import alphabet, languages
 from flagger.features.dictionary import Dictionary
 from flagger.message import is_label
-from flagger.model.adjustment import Adjustment
 from flagger.model.metadata import FORMAT, METADATA_NAME, ModelMetadata, open_model
-from flagger.model.model import Model
+from flagger.model.model import Adjustment, Model
 from flagger.model.remembered import Remembered
 
 _BASE_NAME = "base.npz"

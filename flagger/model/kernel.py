@@ -118,8 +118,11 @@ class Scorer:
             thread.words, thread.room = _new_table(_REMEMBERED_WORDS, self._columns), -1
         if (needed := longest_row(batch)) > thread.room:
             thread.room = 2 * needed
-            thread.sheets = self.tokeniser.sheet(thread.room), self.tokeniser.sheet(thread.room)
-            thread.folds = np.empty((self._columns, len(thread.sheets[0].keys)), np.float32)
+            thread.buffers = (
+                self.tokeniser.new_buffer(thread.room),
+                self.tokeniser.new_buffer(thread.room),
+            )
+            thread.folds = np.empty((self._columns, len(thread.buffers[0].keys)), np.float32)
         rows = len(batch.texts.ends)
         scored = Scored(np.zeros((rows, self._margins)), np.empty(rows))
         thread.terms = _score(
@@ -130,7 +133,7 @@ class Scorer:
             thread.words,
             batch.texts,
             batch.fields,
-            thread.sheets,
+            thread.buffers,
             thread.folds,
             scored,
         )
@@ -139,11 +142,11 @@ class Scorer:
     def terms(self, message: Message, label: int) -> list[Term]:
         """Return what each term of one reading adds to a label's margin, in all parts."""
         self.score(Batch.of([message]))
-        sheet, count = self._thread.sheets[0], self._thread.terms
-        chars = sheet.chars[: sheet.ends[:count].max(initial=0)].tobytes().decode("utf-32-le")
+        buffer, count = self._thread.buffers[0], self._thread.terms
+        chars = buffer.chars[: buffer.ends[:count].max(initial=0)].tobytes().decode("utf-32-le")
         margins = self._layout.margins
         shares = self._thread.folds[(margins >= 0) & (margins % self._labels == label), :count]
-        columns = sheet.kinds, sheet.starts, sheet.ends, shares.sum(axis=0)
+        columns = buffer.kinds, buffer.starts, buffer.ends, shares.sum(axis=0)
         return [
             Term(kind, chars[start:end], share)
             for kind, start, end, share in zip(*(c[:count].tolist() for c in columns), strict=True)
@@ -153,7 +156,7 @@ class Scorer:
         """Return the features of a message, or of a long one's first stretch, as hashes."""
         first = Message(message.text[:STRETCH_BYTES], message.fields)
         (coverage,) = self.score(Batch.of([first])).coverage.tolist()
-        return Hashed(hashed_features(self._thread.sheets[0], self._thread.terms), coverage)
+        return Hashed(hashed_features(self._thread.buffers[0], self._thread.terms), coverage)
 
 
 @kernel
@@ -181,7 +184,7 @@ def _score(
     words: _Table,
     texts: Spans,
     fields: Spans,
-    sheets: tuple[TermBuffer, TermBuffer],
+    buffers: tuple[TermBuffer, TermBuffer],
     folds: NDArray[np.float32],
     scored: Scored,
 ) -> int:
@@ -192,35 +195,35 @@ def _score(
     for row in range(rows + 1):
         word_terms, text_terms, terms = found
         if row < rows:
-            sheet = sheets[row & 1]
+            buffer = buffers[row & 1]
             found = _count_groups(
-                tokeniser, sheet, read_terms(tokeniser, texts, fields, row, sheet)
+                tokeniser, buffer, read_terms(tokeniser, texts, fields, row, buffer)
             )
-            _prefetch_terms(words, sheet, 0, found[0])
-            _prefetch_terms(features, sheet, found[0], found[2])
+            _prefetch_terms(words, buffer, 0, found[0])
+            _prefetch_terms(features, buffer, found[0], found[2])
         if row == 0:
             continue
-        sheet = sheets[(row - 1) & 1]
-        scored.coverage[row - 1] = _fold_words(features, words, sheet, word_terms, terms, folds)
+        buffer = buffers[(row - 1) & 1]
+        scored.coverage[row - 1] = _fold_words(features, words, buffer, word_terms, terms, folds)
         for term in range(word_terms, terms):
             # A free slot holds what an unknown term counts for.
-            _copy_fold(features, find_slot(features.keys, sheet.keys[at(term)]), folds, term)
+            _copy_fold(features, find_slot(features.keys, buffer.keys[at(term)]), folds, term)
         for part in range(len(layout.starts) - 1):
             square, end = layout.starts[part], layout.starts[part + 1]
-            _weigh(rule, sheet, folds, square, end, 0, text_terms)
-            _weigh(rule, sheet, folds, square, end, text_terms, terms)
+            _weigh(rule, buffer, folds, square, end, 0, text_terms)
+            _weigh(rule, buffer, folds, square, end, text_terms, terms)
             for dots in range(square + 1, end):
                 scored.margins[row - 1, layout.margins[dots]] = _total(folds, dots, 0, terms)
     return found[2]
 
 
 @step
-def _count_groups(tokeniser: Tokeniser, sheet: TermBuffer, terms: int) -> tuple[int, int, int]:
+def _count_groups(tokeniser: Tokeniser, buffer: TermBuffer, terms: int) -> tuple[int, int, int]:
     """Where each ends: words come first, then the text's other terms, then the fields'."""
     word_terms, text_terms = 0, 0
     for term in range(terms):
-        word_terms += tokeniser.rich & (sheet.kinds[at(term)] == WORD)
-        text_terms += sheet.kinds[at(term)] < FIRST_FIELD
+        word_terms += tokeniser.rich & (buffer.kinds[at(term)] == WORD)
+        text_terms += buffer.kinds[at(term)] < FIRST_FIELD
     return word_terms, text_terms, terms
 
 
@@ -233,9 +236,9 @@ def _total(folds: NDArray[np.float32], row: int, first: int, last: int) -> float
 
 
 @step
-def _prefetch_terms(table: _Table, sheet: TermBuffer, first: int, last: int) -> None:
+def _prefetch_terms(table: _Table, buffer: TermBuffer, first: int, last: int) -> None:
     for term in range(first, last):
-        prefetch(table.keys, slot_of(sheet.keys[at(term)], len(table.keys)))
+        prefetch(table.keys, slot_of(buffer.keys[at(term)], len(table.keys)))
 
 
 @step
@@ -250,7 +253,7 @@ def _copy_fold(table: _Table, slot: int, folds: NDArray[np.float32], term: int) 
 def _fold_words(
     features: _Table,
     words: _Table,
-    sheet: TermBuffer,
+    buffer: TermBuffer,
     count: int,
     free: int,
     folds: NDArray[np.float32],
@@ -258,12 +261,12 @@ def _fold_words(
     """Fold the first `count` terms, and return their coverage. Terms from `free` on are spare."""
     letters, known_letters = 0, 0
     for term in range(count):
-        slot = slot_of(sheet.keys[at(term)], len(words.keys))
-        if words.keys[at(slot), 0] != sheet.keys[at(term)]:
-            _remember_word(features, words, slot, sheet, term, free)
+        slot = slot_of(buffer.keys[at(term)], len(words.keys))
+        if words.keys[at(slot), 0] != buffer.keys[at(term)]:
+            _remember_word(features, words, slot, buffer, term, free)
         _copy_fold(words, slot, folds, term)
-        start = sheet.starts[at(term)]
-        length = (sheet.ends[at(term)] - start) * (sheet.chars[at(start)] >= ord("a"))
+        start = buffer.starts[at(term)]
+        length = (buffer.ends[at(term)] - start) * (buffer.chars[at(start)] >= ord("a"))
         letters += length
         known_letters += length * (words.numbers[at(slot), _SQUARE] > 0)
     return known_letters / max(letters, 1)
@@ -271,21 +274,21 @@ def _fold_words(
 
 @step
 def _remember_word(
-    features: _Table, words: _Table, slot: int, sheet: TermBuffer, term: int, free: int
+    features: _Table, words: _Table, slot: int, buffer: TermBuffer, term: int, free: int
 ) -> None:
     """The first part's squared length is stored negated if that part lacks the word itself."""
-    key = sheet.keys[term]
+    key = buffer.keys[term]
     words.keys[slot, 0] = key
     prefetch(features.keys, slot_of(key, len(features.keys)))
-    last = add_subwords(sheet, free, sheet.starts[term], sheet.ends[term])
-    _prefetch_terms(features, sheet, free, last)
+    last = add_subwords(buffer, free, buffer.starts[term], buffer.ends[term])
+    _prefetch_terms(features, buffer, free, last)
     itself = find_slot(features.keys, key)
     for part in range(free, last):
-        sheet.counts[at(part)] = find_slot(features.keys, sheet.keys[at(part)])
+        buffer.counts[at(part)] = find_slot(features.keys, buffer.keys[at(part)])
     for column in range(_SQUARE, words.numbers.shape[1]):
         total = np.float64(features.numbers[itself, column])
         for part in range(free, last):
-            total += features.numbers[at(sheet.counts[at(part)]), at(column)]
+            total += features.numbers[at(buffer.counts[at(part)]), at(column)]
         words.numbers[slot, column] = total
     if not features.numbers[itself, _SQUARE]:
         words.numbers[slot, _SQUARE] *= -1
@@ -294,7 +297,7 @@ def _remember_word(
 @step
 def _weigh(
     rule: _Rule,
-    sheet: TermBuffer,
+    buffer: TermBuffer,
     folds: NDArray[np.float32],
     square: int,
     end: int,
@@ -305,7 +308,7 @@ def _weigh(
     dots = range(square + 1, end)
     if rule.counts_repeats:
         for term in range(first, last):
-            count = sheet.counts[at(term)]
+            count = buffer.counts[at(term)]
             amount = 1 + math.log(count) if rule.sublinear and count > 1 else float(count)
             folds[at(square), at(term)] *= amount if rule.mean else amount * amount
             for row in dots:

@@ -1,4 +1,4 @@
-"""A trained model, and how its margins become scores and verdicts."""
+"""A trained model, what corrections add to it, and how its margins become scores and verdicts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,63 @@ from flagger.features.alphabet import Alphabet
 from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
 from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE, Message
-from flagger.model.adjustment import KINDS, Adjustment, adjusted, kinds_of
 from flagger.model.kernel import Doubles, Part, Scorer
-from flagger.model.metadata import ModelMetadata, Thresholds
-from flagger.model.novelty import Novelty
-from flagger.model.remembered import NOTHING, Remembered
+from flagger.model.metadata import NEVER, Caution, ModelMetadata, Thresholds
+from flagger.model.remembered import NOTHING, Novelty, Remembered
 
 if TYPE_CHECKING:
     from flagger.model.neighbours import NeighbourScorer
 
+# A suspicion that is held back rests this far below the cut in log odds, where it is `unsure`.
+_SUSPICION_BELOW_CUT = 1.0
+_FOREIGN_COVERAGE = 0.6
+
+KINDS = "text", "foreign text", "mail", "foreign mail"
+"""What is ordinary for one of these says little about another."""
+
 _STEEPEST_LOGIT = 25.0
 _SILENT_LOGIT = -1e6
+
+
+class Adjustment(NamedTuple):
+    """A linear function of the corrections' terms, with no intercept."""
+
+    dictionary: Dictionary
+    weights: NDArray[np.float32]
+    """Features × labels, in units of the model's margins."""
+    fingerprints: NDArray[np.uint32]
+    """A checksum of each correction with its label, which tells a later retrain what is gone."""
+
+
+def kinds_of(is_mail: NDArray[np.bool_], coverage: Doubles) -> Ints:
+    """Return each message's index into KINDS. A foreign one has few words that the model knows."""
+    return 2 * is_mail.astype(np.int64) + (coverage < _FOREIGN_COVERAGE)
+
+
+def adjusted(
+    logits: Doubles,
+    shifts: Doubles,
+    is_strange: NDArray[np.bool_],
+    cuts: Sequence[float],
+    cautions: Sequence[Caution],
+) -> Doubles:
+    """Add the adjustment's shifts to the log odds, less what would cross a cut too narrowly.
+
+    They give no label to a message that `is_strange`.
+    """
+    to_label, to_unlabel = np.array([(c.to_label, c.to_unlabel) for c in cautions]).T
+    to_label = np.where(is_strange[:, None], NEVER, to_label)
+    upper = np.array(cuts)
+    room = np.maximum(upper - _SUSPICION_BELOW_CUT - logits, 0)
+    had_label = logits > upper
+    result: Doubles = logits + shifts - np.clip(shifts - room, 0, to_label)
+    result += had_label * np.clip(-shifts, 0, to_unlabel)
+    if len(upper) > 1:
+        # The likeliest label decides, so a mere suspicion of one must not outbid another.
+        is_above = result > upper
+        is_outbid = (had_label & is_above).any(axis=1, keepdims=True) & ~is_above
+        np.minimum(result, logits, out=result, where=is_outbid)
+    return result
 
 
 class Margins(NamedTuple):
@@ -109,8 +155,7 @@ class Model:
         if self.metadata.classifier.kind != "nearest":
             return Scorer(tokeniser, features, self.parts)
         # These bring scipy.sparse, which linear models start without.
-        from flagger.features.vocabulary import Vocabulary
-        from flagger.features.weighting import Weighting
+        from flagger.features.weighting import Vocabulary, Weighting
         from flagger.model.neighbours import NeighbourScorer
 
         weighting = Weighting(self.scales.astype(float), self.lengths.astype(float))
@@ -170,7 +215,7 @@ class Model:
             logits = silenced(logits, metadata.labels, metadata.inherited, thresholds)
         return logits
 
-    def judge(self, batch: Batch, thresholds: Thresholds | None = None) -> Prediction:
+    def predict(self, batch: Batch, thresholds: Thresholds | None = None) -> Prediction:
         thresholds = thresholds or self.metadata.thresholds
         batch = self.scorer.tokeniser.readings(batch)
         scores, labels = scores_of(self.logits(self.margins(batch), thresholds))

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from flagger.decode.batch import Batch
 from flagger.decode.spans import Ints
-from flagger.features.vocabulary import Vocabulary
+from flagger.features.weighting import Vocabulary
 from flagger.jit import at, kernel
 from flagger.model.kernel import Doubles, Scored
 from flagger.model.remembered import Remembered

@@ -57,7 +57,7 @@ def share(path: Path, shard: Shard, wait: float = db.WAIT_SECONDS) -> None:
         ours = _words_in(database, 0 if changed is None else shared[0])
         theirs = _words_at(shard, None if changed is None else changed | ours.keys())
         for field in theirs.keys() - ours.keys():
-            ours[field] = db.latest_word(database, *_split(field))
+            ours[field] = db.latest_label(database, *_split(field))
         for fields in _in_batches(f for f, word in ours.items() if word > theirs.get(f, _UNSAID)):
             _push(database, shard, fields)
         for fields in _in_batches(f for f, word in theirs.items() if word > ours[f]):
@@ -124,7 +124,7 @@ def _push(database: sqlite3.Connection, shard: Shard, fields: list[bytes]) -> No
     commands: list[tuple[Any, ...]] = [("GETSET", shard.key("_changed"), token)]
     with db.transaction(database, "DEFERRED"):
         for field in fields:
-            stamp, label = db.latest_word(database, *_split(field))
+            stamp, label = db.latest_label(database, *_split(field))
             *_, text, clues, raw = db.read(database, *_split(field)) or (b"", b"", b"")
             example = label and b"%d %s%s" % (len(text), text, clues)
             for key, value in (

@@ -154,7 +154,7 @@ def revision(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT coalesce(max(number), 0) FROM revisions").fetchone()[0])
 
 
-def latest_word(database: sqlite3.Connection, key: bytes, user: str) -> tuple[int, str]:
+def latest_label(database: sqlite3.Connection, key: bytes, user: str) -> tuple[int, str]:
     """Return the time and label of a user's correction. Of two such pairs the greater wins."""
     query = "SELECT time, label FROM corrections WHERE key = ? AND user = ?"
     return database.execute(query, (key, user)).fetchone() or (0, FORGOTTEN)
@@ -175,7 +175,7 @@ def write(database: sqlite3.Connection, corrections: Iterable[tuple[Correction, 
     # Counted from the clock, so that no restored or new file has another file's revision.
     number = start = max(revision(database), time.time_ns())
     for (key, user, label, when, *content), hashes in corrections:
-        if (when, label) <= latest_word(database, key, user):
+        if (when, label) <= latest_label(database, key, user):
             continue
         number += 1
         row = number, key, user, label, when, *hashes

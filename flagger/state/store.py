@@ -1,19 +1,25 @@
 """What users taught. A message is keyed by its content, and each user has one word on it."""
 
+import json
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from flagger.config import traffic_beside
 from flagger.errors import DataError, Unreadable
 from flagger.message import EVERYONE, Message
 from flagger.state import database as db
 from flagger.state import traffic
-from flagger.state.database import FORGOTTEN, Correction
+from flagger.state.database import FORGOTTEN, UNKNOWN_TIME, Correction
+from flagger.state.likeness import author_of
 from flagger.state.likeness import key_of as key_of
-from flagger.state.senders import author_of
+
+_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 class Example(NamedTuple):
@@ -46,7 +52,7 @@ def learn(
     ]
 
     def dated(correction: Correction) -> Correction:
-        then, old = db.latest_word(database, correction.key, user)
+        then, old = db.latest_label(database, correction.key, user)
         counts["new" if old == FORGOTTEN else "already known" if old == label else "moved"] += 1
         return correction._replace(time=_later_than(then))
 
@@ -68,7 +74,7 @@ def forget(path: Path, messages: Iterable[Message], user: str | None = None) -> 
             rows = database.execute("SELECT user FROM corrections WHERE key = ?", [key])
             users = {EVERYONE, *(name for (name,) in rows)}
             for name in users if user is None else [user]:
-                then, old = db.latest_word(database, key, name)
+                then, old = db.latest_label(database, key, name)
                 count += old != FORGOTTEN
                 erased.append(Correction(key, name, FORGOTTEN, _later_than(then)).hashed())
         db.write(database, erased)
@@ -93,7 +99,7 @@ def label_of(path: Path, message: Message) -> str | None:
     if not path.exists():
         return None
     with db.connect(path, only_reads=True) as database:
-        return db.latest_word(database, key_of(message), EVERYONE)[1] or None
+        return db.latest_label(database, key_of(message), EVERYONE)[1] or None
 
 
 def read_corrections(path: Path, user: str | None = None) -> Iterator[Correction]:
@@ -137,3 +143,52 @@ def read_examples(path: Path) -> list[Example]:
 def _disagree(words: set[tuple[str, str]]) -> bool:
     users, labels = zip(*words, strict=True)
     return len(set(users)) > 1 and len(set(labels)) > 1
+
+
+class _Record(msgspec.Struct):
+    time: Annotated[datetime, msgspec.Meta(tz=True)] | None
+    user: str | None
+    label: str
+    text: str
+    fields: str
+    raw: bytes | None
+    key: bytes
+
+
+def shown_date(time: int) -> str:
+    """Return a correction's time as people read it, in the local zone."""
+    date = _date_of(time)
+    return f"{date.astimezone():%Y-%m-%d %H:%M}" if date else "-"
+
+
+def _date_of(time: int) -> datetime | None:
+    return None if time == UNKNOWN_TIME else _EPOCH + time // 1000 * _MICROSECOND
+
+
+def exported(correction: Correction) -> bytes:
+    """Return a correction as one line of JSON, in ASCII so that it is safe on a terminal."""
+    key, user, label, time, *texts, raw = correction
+    text, fields = (each.decode(errors="replace") for each in texts)
+    record = _Record(_date_of(time), user or None, label, text, fields, raw or None, key)
+    return json.dumps(msgspec.to_builtins(record), separators=(",", ":")).encode() + b"\n"
+
+
+def imported(lines: Iterable[bytes], name: str) -> Iterator[Correction]:
+    """Yield the corrections in an export. Raise DataError at a line that holds none."""
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield _correction(msgspec.json.decode(line, type=_Record))
+        except (msgspec.DecodeError, ValueError) as error:
+            raise DataError(
+                f"{name}:{number}: not from `corrections --json` ({error}); nothing was changed"
+            ) from None
+
+
+def _correction(record: _Record) -> Correction:
+    time = (record.time - _EPOCH) // _MICROSECOND * 1000 if record.time else UNKNOWN_TIME
+    content = record.text.encode(), record.fields.encode(), record.raw or b""
+    correction = Correction(record.key, record.user or EVERYONE, record.label, time, *content)
+    if not correction.is_valid() or record.label == FORGOTTEN or record.user == EVERYONE:
+        raise ValueError("its key, user, label or time cannot be one")
+    return correction

@@ -19,11 +19,10 @@ from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import HASHED, Hashed
 from flagger.features.weighting import FIELDS_WEIGHT, SUBWORD_WEIGHT
 from flagger.message import CLEAN, FIXED_VERDICTS, Message
-from flagger.model.adjustment import KINDS, Adjustment, kinds_of
 from flagger.model.file import with_id, with_metadata
 from flagger.model.kernel import Doubles, Scorer
 from flagger.model.metadata import NEVER, Caution, Thresholds, log_odds
-from flagger.model.model import Model
+from flagger.model.model import KINDS, Adjustment, Model, kinds_of
 from flagger.state import traffic
 from flagger.state.store import Example
 from flagger.training.hashed_rows import HashedRows
@@ -33,7 +32,7 @@ from flagger.training.label_shift import (
     KNOWLEDGE,
     SOURCE,
     TRAFFIC,
-    Lesson,
+    ShiftProblem,
     fit_shift,
 )
 from flagger.training.thresholds import DEFAULT_UPPER, false_positive_rate
@@ -143,11 +142,13 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
         has_label, lead = truths == label, logits[:, column] - cut
         # Another label's anchor may well be above this cut too, and says nothing against it.
         used = has_label | (truths == CLEAN) | (origins == CORRECTION) | (lead <= 0)
-        lesson = Lesson(rows[used], importance, origins[used], lead[used], has_label[used], cut)
+        problem = ShiftProblem(
+            rows[used], importance, origins[used], lead[used], has_label[used], cut
+        )
         caution = Caution(NEVER, NEVER)
         if label in learned or CLEAN in learned or (lead[origins == CORRECTION] > 0).any():
             rate = false_positive_rate(label, evidence.rates)
-            weights[:, column], caution = fit_shift(lesson, rate)
+            weights[:, column], caution = fit_shift(problem, rate)
         cautions.append(caution)
 
     kept = np.flatnonzero(weights.any(axis=1))

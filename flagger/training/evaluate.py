@@ -2,27 +2,30 @@
 
 import itertools
 import os
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from flagger.config import Config
 from flagger.decode.batch import Batch
-from flagger.errors import DataError
+from flagger.errors import DataError, FlaggerError
 from flagger.message import CLEAN, FIXED_VERDICTS
-from flagger.model.file import load_model
+from flagger.model.file import encode_model, load_model
 from flagger.model.metadata import STARTER, Source, Thresholds, live_path
 from flagger.model.model import Model
 from flagger.recipes import Recipe
-from flagger.training.audience import ProgressReporter
 from flagger.training.build import build
 from flagger.training.corpus import Corpus, read_corpus
 from flagger.training.measures import Measurement
-from flagger.training.train import fingerprints
+from flagger.training.train import ProgressReporter, fingerprints, require_classes
 
 _REPLAY_STEPS = 10
 _EXCERPT_CHARS = 200
+
+_TIMED_MESSAGES = 5000
 
 
 class Mistake(NamedTuple):
@@ -38,32 +41,32 @@ class Evaluation(NamedTuple):
     thresholds: Thresholds
     corpus: Corpus
     """The messages that were scored."""
-    outcome: Measurement
+    measurement: Measurement
     notes: list[str]
 
     def as_json(self) -> dict[str, object]:
-        rates = self.outcome.rates()
+        rates = self.measurement.rates()
         return {
             "model": self.model.metadata.id,
             "messages": len(self.corpus.messages),
-            "ranking_error": self.outcome.ranking_error,
+            "ranking_error": self.measurement.ranking_error,
             **{name: rate.share for name, rate in rates.items()},
             "intervals": {name: rate.interval for name, rate in rates.items()},
-            "confusion": self.outcome.confusion(),
+            "confusion": self.measurement.confusion(),
             "worst_mistakes": [mistake._asdict() for mistake in self.worst_mistakes(30)],
             "notes": self.notes,
         }
 
     def worst_mistakes(self, most: int) -> list[Mistake]:
         """Where the model is surest that the label is wrong, as it often is."""
-        outcome, corpus = self.outcome, self.corpus
-        wrongness = np.abs(outcome.labelled - outcome.scores)
+        measurement, corpus = self.measurement, self.corpus
+        wrongness = np.abs(measurement.labelled - measurement.scores)
         return [
             Mistake(
                 corpus.places[row],
                 corpus.labels[row],
-                outcome.names[outcome.verdicts[row]],
-                float(outcome.scores[row]),
+                measurement.names[measurement.verdicts[row]],
+                float(measurement.scores[row]),
                 " ".join(corpus.messages[row].text.decode(errors="replace").split())[
                     :_EXCERPT_CHARS
                 ],
@@ -87,14 +90,14 @@ def evaluate(
     if seen := np.isin(fingerprints(corpus.messages), model.fingerprints).sum():
         notes.append(f"The model was trained on {seen:,} of these messages, which flatters it.")
     thresholds = model.metadata.thresholds.overridden(settings)
-    return Evaluation(model, thresholds, corpus, outcome_of(model, corpus, thresholds), notes)
+    return Evaluation(model, thresholds, corpus, measure(model, corpus, thresholds), notes)
 
 
-def outcome_of(model: Model, corpus: Corpus, thresholds: Thresholds | None = None) -> Measurement:
+def measure(model: Model, corpus: Corpus, thresholds: Thresholds | None = None) -> Measurement:
     if not corpus.messages:
         raise DataError("there are no labelled messages to measure on")
     names = tuple(dict.fromkeys([*model.verdicts, *corpus.sizes()]))
-    prediction = model.judge(Batch.of(corpus.messages), thresholds)
+    prediction = model.predict(Batch.of(corpus.messages), thresholds)
     truths = np.array([names.index(label) for label in corpus.labels])
     return Measurement(names, truths, prediction.verdicts, prediction.scores)
 
@@ -116,15 +119,17 @@ def _replay(
         past = corpus.select(order[:start])
         if CLEAN in past.sizes() and len(past.sizes()) > 1:
             model = build(past, recipe, rates, starter=starter).model
-            outcome = outcome_of(model, corpus.select(order[start:end]))
-            codes = np.array([names.index(name) for name in outcome.names])
-            parts.append((codes[outcome.truths], codes[outcome.verdicts], outcome.scores))
+            measurement = measure(model, corpus.select(order[start:end]))
+            codes = np.array([names.index(name) for name in measurement.names])
+            parts.append(
+                (codes[measurement.truths], codes[measurement.verdicts], measurement.scores)
+            )
             scored += order[start:end]
     if not parts:
         raise DataError("in arrival order, no message comes after both clean and labelled ones")
-    outcome = Measurement(names, *map(np.concatenate, zip(*parts, strict=True)))
+    measurement = Measurement(names, *map(np.concatenate, zip(*parts, strict=True)))
     note = f"Replayed in arrival order with {len(parts)} models; the last is the one named."
-    return Evaluation(model, model.metadata.thresholds, corpus.select(scored), outcome, [note])
+    return Evaluation(model, model.metadata.thresholds, corpus.select(scored), measurement, [note])
 
 
 def _arrival_order(corpus: Corpus) -> list[int]:
@@ -134,3 +139,38 @@ def _arrival_order(corpus: Corpus) -> list[int]:
     ]
     times = {file: os.stat(file).st_mtime_ns for file in set(files)}
     return sorted(range(len(files)), key=lambda row: times[files[row]])
+
+
+class RecipeResult(NamedTuple):
+    recipe: str
+    accuracy: float | None = None
+    ranking_error: float | None = None
+    messages_per_second: float | None = None
+    model_bytes: int | None = None
+    error: str | None = None
+
+
+def compare(corpus: Corpus, recipes: Sequence[Recipe], workers: int) -> Iterator[RecipeResult]:
+    require_classes(corpus.sizes())
+    parallel = Parallel(min(workers, len(recipes)), return_as="generator")
+    results: Iterator[RecipeResult] = parallel(
+        delayed(_cross_validate)(corpus, recipe) for recipe in recipes
+    )
+    return results
+
+
+def _cross_validate(corpus: Corpus, recipe: Recipe) -> RecipeResult:
+    try:
+        model, held_out, *_ = build(corpus, recipe, starter=load_model(STARTER))
+    except FlaggerError as error:
+        return RecipeResult(recipe.name, error=str(error))
+    batch = Batch.of(corpus.messages[:: len(corpus.messages) // _TIMED_MESSAGES + 1])
+    model.predict(Batch.of(corpus.messages[:1]))
+    # Processor time, which the other workers do not disturb.
+    start = time.thread_time()
+    model.predict(batch)
+    rate = batch.size / max(time.thread_time() - start, 1e-9)
+    accuracy = held_out.rates()["accuracy"].share
+    return RecipeResult(
+        recipe.name, accuracy, held_out.ranking_error, rate, len(encode_model(model))
+    )

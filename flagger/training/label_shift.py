@@ -47,7 +47,7 @@ _MOST_LOST = 0.01
 _TAIL_STEP = 1.2
 
 
-class Lesson(NamedTuple):
+class ShiftProblem(NamedTuple):
     """The rows that one label's shift is fitted on."""
 
     rows: sparse.csr_array
@@ -67,39 +67,39 @@ class Lesson(NamedTuple):
         return bool((self.has_label & (self.origins == SOURCE)).any())
 
 
-def fit_shift(lesson: Lesson, rate: float) -> tuple[Doubles, Caution]:
+def fit_shift(problem: ShiftProblem, rate: float) -> tuple[Doubles, Caution]:
     """Return each column's weight and the caution. `rate` is the label's false-positive rate."""
-    _, _, origins, leads, has_label, _ = lesson
+    _, _, origins, leads, has_label, _ = problem
     is_correction = origins == CORRECTION
     fold_of = np.arange(len(leads)) % _FOLDS
-    misses = _hidden_misses(lesson, fold_of)
-    hidden = misses | _hidden_false_alarms(lesson, fold_of)
+    misses = _hidden_misses(problem, fold_of)
+    hidden = misses | _hidden_false_alarms(problem, fold_of)
     # Corrections that are no mistakes, as from a whole folder, can be held out if there are many.
     is_held_out, agrees = ~is_correction, is_correction & ((leads > 0) == has_label)
     for side in agrees & has_label, agrees & ~has_label:
         is_held_out |= side & (side.sum() >= ENOUGH_KNOWN)
-    can_shrink = lesson.is_calibrated and is_correction.sum() >= ENOUGH_KNOWN
+    can_shrink = problem.is_calibrated and is_correction.sum() >= ENOUGH_KNOWN
     is_folded = is_held_out | can_shrink
     folds = [is_folded & (fold_of == fold) for fold in range(_FOLDS if is_folded.any() else 1)]
-    weights, shifts = np.zeros(lesson.rows.shape[1]), np.zeros(len(leads))
+    weights, shifts = np.zeros(problem.rows.shape[1]), np.zeros(len(leads))
     for fold in folds:
-        fitted = _fit(lesson, ~fold & ~hidden)
-        shifts[fold] = (lesson.rows @ fitted)[fold]
+        fitted = _fit(problem, ~fold & ~hidden)
+        shifts[fold] = (problem.rows @ fitted)[fold]
         weights += fitted / len(folds)
-    share = _useful_share(lesson, shifts, ~hidden) if can_shrink else 1
+    share = _useful_share(problem, shifts, ~hidden) if can_shrink else 1
     if KNOWLEDGE[origins[~has_label]].sum() < ENOUGH_KNOWN:
         share *= _BLIND_SHARE
     after = leads + share * shifts
-    to_label = _caution_to_label(lesson, after, is_held_out, int(misses.sum()), rate)
-    to_unlabel = _caution_to_unlabel(lesson, after, is_held_out, hidden, to_label)
+    to_label = _caution_to_label(problem, after, is_held_out, int(misses.sum()), rate)
+    to_unlabel = _caution_to_unlabel(problem, after, is_held_out, hidden, to_label)
     return share * weights, Caution(round(to_label, 4), round(to_unlabel, 4))
 
 
 def _caution_to_label(
-    lesson: Lesson, after: Doubles, is_held_out: Mask, misses: int, rate: float
+    problem: ShiftProblem, after: Doubles, is_held_out: Mask, misses: int, rate: float
 ) -> float:
     """`after` holds the held-out rows' leads with the shift added."""
-    _, _, origins, leads, has_label, _ = lesson
+    _, _, origins, leads, has_label, _ = problem
     if not (has_label & (origins == CORRECTION)).any():
         return NEVER
     needed = []
@@ -115,9 +115,9 @@ def _caution_to_label(
 
 
 def _caution_to_unlabel(
-    lesson: Lesson, after: Doubles, is_held_out: Mask, hidden: Mask, to_label: float
+    problem: ShiftProblem, after: Doubles, is_held_out: Mask, hidden: Mask, to_label: float
 ) -> float:
-    _, _, origins, leads, has_label, _ = lesson
+    _, _, origins, leads, has_label, _ = problem
     caught = is_held_out & has_label
     was_rescued = ((origins == CORRECTION) & ~has_label & (leads > 0)).any()
     if not was_rescued or KNOWLEDGE[origins[caught]].sum() < ENOUGH_KNOWN:
@@ -127,11 +127,11 @@ def _caution_to_unlabel(
     return _margin_over(-after[caught & (leads > 0) & ~hidden], expected, 0)
 
 
-def _useful_share(lesson: Lesson, shifts: Doubles, used: Mask) -> float:
+def _useful_share(problem: ShiftProblem, shifts: Doubles, used: Mask) -> float:
     """How much of the held-out shifts helps. Where labels are noisy, most of them is noise."""
     # Uncorrected verdicts are left out, since they would only ever agree with the model.
-    used = used & (lesson.origins != TRAFFIC)
-    logits, targets = lesson.leads[used] + lesson.cut, lesson.has_label[used].astype(float)
+    used = used & (problem.origins != TRAFFIC)
+    logits, targets = problem.leads[used] + problem.cut, problem.has_label[used].astype(float)
     losses = [log_loss(logits + share * shifts[used], targets).sum() for share in _SHARES]
     return float(_SHARES[np.argmin(losses)])
 
@@ -144,19 +144,19 @@ def _margin_over(values: Doubles, expected: float, ignored: float) -> float:
     return max(0.0, float(level))
 
 
-def _hidden_misses(lesson: Lesson, fold_of: Ints) -> Mask:
+def _hidden_misses(problem: ShiftProblem, fold_of: Ints) -> Mask:
     """The uncorrected traffic that is probably missed too, since few users correct every miss.
 
     Corrected misses are a random share of all misses. So about as many uncorrected ones rank
     below the median held-out correction as above it, where there is little else.
     """
-    _, _, origins, leads, has_label, _ = lesson
+    _, _, origins, leads, has_label, _ = problem
     corrected = np.flatnonzero((origins == CORRECTION) & has_label & (leads <= 0))
     pool = np.flatnonzero((origins == TRAFFIC) & ~has_label)
     hidden = np.zeros(len(leads), np.bool_)
     if min(len(corrected), len(pool)) < _FEWEST_TO_RANK:
         return hidden
-    ranks = _held_out_ranks(lesson, fold_of, ~hidden)
+    ranks = _held_out_ranks(problem, fold_of, ~hidden)
     # Wrong corrections look like any other message, and must not make half the traffic suspect.
     if stats.mannwhitneyu(ranks[corrected], ranks[pool], alternative="greater")[1] < _SIGNIFICANCE:
         above = (ranks[pool] >= np.median(ranks[corrected])).sum()
@@ -166,51 +166,51 @@ def _hidden_misses(lesson: Lesson, fold_of: Ints) -> Mask:
     return hidden
 
 
-def _hidden_false_alarms(lesson: Lesson, fold_of: Ints) -> Mask:
+def _hidden_false_alarms(problem: ShiftProblem, fold_of: Ints) -> Mask:
     """The labelled traffic that is most like the rescues, once those are too many to be slips."""
-    _, _, origins, leads, has_label, _ = lesson
+    _, _, origins, leads, has_label, _ = problem
     rescued = (origins == CORRECTION) & ~has_label & (leads > 0)
     pool = (origins == TRAFFIC) & has_label
     hidden = np.zeros(len(leads), np.bool_)
     each = min((rescued.sum() - _MOST_SLIPS) / _FEWEST_TO_RANK, _MOST_HIDDEN_PER_CORRECTION)
     if each > 0 and pool.any():
         rivals = rescued | (has_label & (origins != CORRECTION))
-        ranks = _held_out_ranks(lesson._replace(has_label=rescued), fold_of, rivals)
+        ranks = _held_out_ranks(problem._replace(has_label=rescued), fold_of, rivals)
         alike = np.flatnonzero(pool & (ranks >= np.quantile(ranks[rescued], _LEAST_ALIKE)))
         hidden[alike[np.argsort(-ranks[alike])[: int(each * rescued.sum())]]] = True
     return hidden
 
 
-def _held_out_ranks(lesson: Lesson, fold_of: Ints, compared: Mask) -> Doubles:
+def _held_out_ranks(problem: ShiftProblem, fold_of: Ints, compared: Mask) -> Doubles:
     """How much each row resembles those with the label. This ranks better with no offsets."""
     ranks = np.zeros(len(fold_of))
     for fold in range(_FOLDS):
         used = compared & (fold_of != fold)
-        has_label = lesson.has_label[used]
+        has_label = problem.has_label[used]
         balance = max(has_label.sum(), 1) / max((~has_label).sum(), 1)
-        problem = _RANKING_COST * np.where(has_label, 1, balance), has_label.astype(float)
-        weights, intercept = _solve(lesson.rows[used], _scales(lesson, used)[0], *problem, 0, 1)
-        ranks[fold_of == fold] = (lesson.rows @ weights + intercept)[fold_of == fold]
+        data = _RANKING_COST * np.where(has_label, 1, balance), has_label.astype(float)
+        weights, intercept = _solve(problem.rows[used], _scales(problem, used)[0], *data, 0, 1)
+        ranks[fold_of == fold] = (problem.rows @ weights + intercept)[fold_of == fold]
     return ranks
 
 
-def _fit(lesson: Lesson, used: Mask) -> Doubles:
-    _, _, origins, leads, has_label, _ = lesson
-    scales, contrast = _scales(lesson, used)
+def _fit(problem: ShiftProblem, used: Mask) -> Doubles:
+    _, _, origins, leads, has_label, _ = problem
+    scales, contrast = _scales(problem, used)
     is_own_verdict = (origins == TRAFFIC) & has_label & (leads <= 0)
     kinds = [origins == CORRECTION, is_own_verdict]
     costs = _COST * np.select(kinds, [1, _OWN_VERDICT_WEIGHT], _ANCHOR_WEIGHT)
     # The starter's log odds mean little here, so its mistakes are taught to pass the cut.
-    offsets = leads + lesson.cut * lesson.is_calibrated
+    offsets = leads + problem.cut * problem.is_calibrated
     # The sources have been learned already, and only have to stay where they are.
     targets = np.where(origins == SOURCE, special.expit(offsets), has_label)
-    problem = costs[used], targets[used], offsets[used]
-    return _solve(lesson.rows[used], scales * contrast, *problem, 0)[0]
+    data = costs[used], targets[used], offsets[used]
+    return _solve(problem.rows[used], scales * contrast, *data, 0)[0]
 
 
-def _scales(lesson: Lesson, used: Mask) -> tuple[Doubles, Doubles]:
+def _scales(problem: ShiftProblem, used: Mask) -> tuple[Doubles, Doubles]:
     """Each column's scale by kind and rarity, and how differently the two sides use it."""
-    rows, importance, origins, _, has_label, _ = lesson
+    rows, importance, origins, _, has_label, _ = problem
     groups = used[:, None] & np.c_[has_label, ~has_label, origins == CORRECTION]
     present = sparse.csr_array((np.ones_like(rows.data), rows.indices, rows.indptr), rows.shape)
     with_label, without, taught = (present.T @ groups.astype(np.float32)).T

@@ -109,7 +109,7 @@ class Measurement(NamedTuple):
         }
 
 
-def outcome_at_cuts(metadata: ModelMetadata, logits: Doubles, truths: Sequence[str]) -> Measurement:
+def measure_at_cuts(metadata: ModelMetadata, logits: Doubles, truths: Sequence[str]) -> Measurement:
     """Return what a model with these metadata says, given its log odds for labelled messages."""
     names = FIXED_VERDICTS + metadata.labels
     scores, likeliest = scores_of(logits)

@@ -7,11 +7,11 @@ from importlib.resources import files
 from string import Template
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from flagger.model.listing import strongest
-from flagger.training.charts import bar, chart, dot, line
+from flagger.model.explain import strongest
 from flagger.training.evaluate import Evaluation
 from flagger.training.measures import Measurement
 
@@ -19,19 +19,28 @@ _BINS = 25
 _TERMS = 15
 _MISTAKES = 30
 
+_LEFT, _TOP, _WIDTH, _HEIGHT = 52, 12, 300, 240
+_Ticks = Sequence[tuple[float, str]]
+_QUARTERS: _Ticks = [(n / 4, f"{n / 4:g}") for n in range(5)]
+
 
 def report_page(evaluation: Evaluation) -> str:
-    model, outcome = evaluation.model, evaluation.outcome
-    confusion = outcome.confusion()
+    model, measurement = evaluation.model, evaluation.measurement
+    confusion = measurement.confusion()
     charts = [_histogram(evaluation)]
-    if outcome.ranking_error is not None:
-        charts = [_roc(outcome), _precision_recall(outcome), *charts, _calibration(outcome)]
+    if measurement.ranking_error is not None:
+        charts = [
+            _roc(measurement),
+            _precision_recall(measurement),
+            *charts,
+            _calibration(measurement),
+        ]
     template = Template(files(__package__).joinpath("report.html").read_text())
     return template.substitute(
         model=escape(model.metadata.id),
-        summary=escape(f"{len(outcome.scores):,} messages; {evaluation.thresholds}."),
+        summary=escape(f"{len(measurement.scores):,} messages; {evaluation.thresholds}."),
         notes="".join(f"<p class=note>{escape(note)}</p>" for note in evaluation.notes),
-        figures=_table(("Figure", "Value, with its 95% interval"), outcome.figures().items()),
+        figures=_table(("Figure", "Value, with its 95% interval"), measurement.figures().items()),
         confusion=_table(
             ("Truth, verdict", *next(iter(confusion.values()))),
             ((truth, *row.values()) for truth, row in confusion.items()),
@@ -65,41 +74,87 @@ def _term_tables(evaluation: Evaluation) -> Iterator[str]:
         yield _table((f"Towards {side}", "Kind", "Weight"), rows)
 
 
-def _roc(outcome: Measurement) -> str:
+def _roc(measurement: Measurement) -> str:
     false_positives, caught, _ = roc_curve(
-        outcome.labelled, outcome.scores, drop_intermediate=False
+        measurement.labelled, measurement.scores, drop_intermediate=False
     )
     # What matters happens below 1 %, so this axis is logarithmic.
     across = 1 + np.log10(np.maximum(false_positives, 1e-4)) / 4
     ticks = [(n / 4, f"{10 ** (n - 2):g}%") for n in range(5)]
-    return chart("ROC", ("false-positive rate", "recall"), [line(across, caught, "curve")], ticks)
+    return _chart("ROC", ("false-positive rate", "recall"), [_line(across, caught, "curve")], ticks)
 
 
-def _precision_recall(outcome: Measurement) -> str:
-    precision, recall, _ = precision_recall_curve(outcome.labelled, outcome.scores)
-    return chart(
-        "Precision and recall", ("recall", "precision"), [line(recall, precision, "curve")]
+def _precision_recall(measurement: Measurement) -> str:
+    precision, recall, _ = precision_recall_curve(measurement.labelled, measurement.scores)
+    return _chart(
+        "Precision and recall", ("recall", "precision"), [_line(recall, precision, "curve")]
     )
 
 
 def _histogram(evaluation: Evaluation) -> str:
-    outcome, cuts = evaluation.outcome, evaluation.thresholds
-    decades = math.ceil(math.log10(len(outcome.scores) + 1))
+    measurement, cuts = evaluation.measurement, evaluation.thresholds
+    decades = math.ceil(math.log10(len(measurement.scores) + 1))
     marks = []
     for side, (style, rows) in enumerate(
-        (("clean", ~outcome.labelled), ("label", outcome.labelled))
+        (("clean", ~measurement.labelled), ("label", measurement.labelled))
     ):
-        counts, edges = np.histogram(outcome.scores[rows], _BINS, (0, 1))
+        counts, edges = np.histogram(measurement.scores[rows], _BINS, (0, 1))
         for count, edge in zip(counts, edges[:-1] + side / _BINS / 2, strict=True):
-            marks.append(bar(edge, edge + 0.5 / _BINS, math.log10(count + 1) / decades, style))
-    marks += [line([cut, cut], [0, 1], "cut") for cut in (cuts.lower, *cuts.upper.values())]
+            marks.append(_bar(edge, edge + 0.5 / _BINS, math.log10(count + 1) / decades, style))
+    marks += [_line([cut, cut], [0, 1], "cut") for cut in (cuts.lower, *cuts.upper.values())]
     ticks = [(math.log10(10**n + 1) / decades, f"{10**n:,}") for n in range(decades)]
     title = "Scores of clean (blue) and labelled (red), with the cuts"
-    return chart(title, ("score", "messages"), marks, y_ticks=ticks)
+    return _chart(title, ("score", "messages"), marks, y_ticks=ticks)
 
 
-def _calibration(outcome: Measurement) -> str:
-    observed, scores = calibration_curve(outcome.labelled, outcome.scores, n_bins=10)
-    dots = [dot(x, y, "clean") for x, y in zip(scores, observed, strict=True)]
-    marks = [line([0, 1], [0, 1], "cut"), line(scores, observed, "curve"), *dots]
-    return chart("Calibration", ("score", "share that has a label"), marks)
+def _calibration(measurement: Measurement) -> str:
+    observed, scores = calibration_curve(measurement.labelled, measurement.scores, n_bins=10)
+    dots = [_dot(x, y, "clean") for x, y in zip(scores, observed, strict=True)]
+    marks = [_line([0, 1], [0, 1], "cut"), _line(scores, observed, "curve"), *dots]
+    return _chart("Calibration", ("score", "share that has a label"), marks)
+
+
+def _x(value: float) -> float:
+    return round(_LEFT + _WIDTH * value, 1)
+
+
+def _y(value: float) -> float:
+    return round(_TOP + _HEIGHT * (1 - value), 1)
+
+
+def _line(xs: ArrayLike, ys: ArrayLike, style: str) -> str:
+    pairs = zip(np.asarray(xs).tolist(), np.asarray(ys).tolist(), strict=True)
+    points = dict.fromkeys(f"{_x(x)},{_y(y)}" for x, y in pairs)
+    return f'<polyline class="{style}" points="{" ".join(points)}"/>'
+
+
+def _dot(x: float, y: float, style: str) -> str:
+    return f'<circle class="{style}" cx="{_x(x)}" cy="{_y(y)}" r="3.5"/>'
+
+
+def _bar(left: float, right: float, height: float, style: str) -> str:
+    size = f'width="{_x(right) - _x(left):.1f}" height="{_HEIGHT * height:.1f}"'
+    return f'<rect class="{style}" x="{_x(left)}" y="{_y(height)}" {size}/>'
+
+
+def _chart(
+    title: str,
+    axes: tuple[str, str],
+    marks: Sequence[str],
+    x_ticks: _Ticks = _QUARTERS,
+    y_ticks: _Ticks = _QUARTERS,
+) -> str:
+    frame: list[str] = []
+    for value, name in x_ticks:
+        frame += _line([value, value], [0, 1], "grid"), _text(_x(value), _y(0) + 16, "middle", name)
+    for value, name in y_ticks:
+        frame += _line([0, 1], [value, value], "grid"), _text(_LEFT - 6, _y(value) + 4, "end", name)
+    frame.append(_text(_x(0.5), _y(0) + 34, "middle", axes[0]))
+    frame.append(f'<g transform="rotate(-90)">{_text(-_y(0.5), 12, "middle", axes[1])}</g>')
+    drawing = "".join([*frame, *marks])
+    svg = f'<svg viewBox="0 0 370 295" role="img" aria-label="{escape(title)}">{drawing}</svg>'
+    return f"<figure><figcaption>{escape(title)}</figcaption>{svg}</figure>"
+
+
+def _text(x: float, y: float, anchor: str, content: str) -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{escape(content)}</text>'

@@ -17,7 +17,7 @@ from flagger.model.model import Model
 from flagger.recipes import Recipe, find_recipe, is_adjustable
 from flagger.state import model_store, traffic
 from flagger.state.store import Example, read_examples
-from flagger.training import guard
+from flagger.training import gate
 from flagger.training.adjust import (
     Anchors,
     Evidence,
@@ -25,11 +25,10 @@ from flagger.training.adjust import (
     has_lost_corrections,
     without_adjustment,
 )
-from flagger.training.audience import ProgressReporter
 from flagger.training.build import build
 from flagger.training.corpus import Corpus, read_corpus
 from flagger.training.thresholds import distrusted
-from flagger.training.train import Trained
+from flagger.training.train import ProgressReporter, Trained
 
 _MOST_ANCHORS = 1500
 
@@ -76,7 +75,7 @@ class _Retrain:
         self._sample = [message for message in sample if message.id not in corrected]
         self._rates = config.settings.thresholds.max_false_positive_rate
         is_fit = self._live is not None and not _is_of_corrections_alone(self._live)
-        self._yardstick = self._live if is_fit and not request.force else None
+        self._baseline = self._live if is_fit and not request.force else None
 
     def run(self) -> tuple[str, str]:
         """Return the outcome and its reason."""
@@ -139,9 +138,9 @@ class _Retrain:
         corpus.correct(self._corrections, are_added)
         reporter.read_all(corpus)
         if recipe.classifier.kind == "novelty" and live and live.metadata.rests_on_starter:
-            self._yardstick = None  # it knows nothing of logs
-        if self._yardstick and corpus.messages:
-            _refuse(list(guard.objections_to_data(self._yardstick, corpus)))
+            self._baseline = None  # it knows nothing of logs
+        if self._baseline and corpus.messages:
+            _refuse(list(gate.objections_to_data(self._baseline, corpus)))
         keeps_spam = live is not None and live.metadata.least_coverage > 0
         trained = build(
             corpus, recipe, self._rates, sources, reporter.fitting, self._starter, keeps_spam
@@ -182,19 +181,19 @@ class _Retrain:
         return model
 
     def _labels_waiting_for_traffic(self, model: Model) -> list[str]:
-        live, request = self._yardstick, self._request
+        live, request = self._baseline, self._request
         can_wait = request.keeps_sources and self._config.settings.traffic_sample
         # What a user forgets or leaves out must go, even if that costs labels.
         if not live or not can_wait or has_lost_corrections(live, self._corrections):
             return []
-        return guard.labels_held_back(live, model)
+        return gate.labels_held_back(live, model)
 
     def _pass_gate(self, model: Model, corpus: Corpus, trained: Trained | None) -> list[str]:
         """Raise if the model is a step back, and else return what was compared."""
-        if not (live := self._yardstick):
+        if not (live := self._baseline):
             return []
-        on_examples = guard.compare_held_out(live, model, corpus, trained) if trained else None
-        comparisons = on_examples, guard.compare_on_traffic(live, model, self._sample, on_examples)
+        on_examples = gate.compare_held_out(live, model, corpus, trained) if trained else None
+        comparisons = on_examples, gate.compare_on_traffic(live, model, self._sample, on_examples)
         made = [each for each in comparisons if each]
         if any(each.is_worse for each in made):
             _refuse([f"it is clearly worse: {'; '.join(each.figures for each in made)}"])

@@ -1,25 +1,29 @@
 """A corpus in, a calibrated model out."""
 
+import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from flagger.decode.batch import Batch
 from flagger.decode.spans import Ints
 from flagger.errors import DataError
 from flagger.features.counting import Counts, count_terms
+from flagger.features.term_buffer import WORD
 from flagger.features.tokeniser import Tokeniser, with_stop_lists
 from flagger.features.weighting import (
     Weighting,
     choose_features,
+    fit_vectors,
     fit_weighting,
     messages_with,
     occurrences,
 )
-from flagger.features.word_vectors import fit_vectors
 from flagger.message import CLEAN, SPAM, Message
 from flagger.model.file import with_id
 from flagger.model.kernel import Doubles
@@ -27,17 +31,23 @@ from flagger.model.metadata import ModelMetadata, Source
 from flagger.model.model import Model, scores_of
 from flagger.model.remembered import NOTHING, Remembered
 from flagger.recipes import Features, Recipe
+from flagger.state.store import Example
 from flagger.training.blend import weighted_base
 from flagger.training.corpus import LEARNED, Corpus
 from flagger.training.fit import Examples, fit
-from flagger.training.folds import held_out_folds, near_duplicate_groups
-from flagger.training.measures import Measurement, outcome_at_cuts
+from flagger.training.measures import Measurement, measure_at_cuts
 from flagger.training.thresholds import distrusted, fit_calibration, fit_thresholds
 
 MOST_LABELS = 50
 
-Keep = Callable[[Counts, Ints], NDArray[np.bool_]]
+FeatureFilter = Callable[[Counts, Ints], NDArray[np.bool_]]
 """Chooses features, given how many messages have each."""
+
+FOLDS = 5
+_ENOUGH_HELD_OUT = 10_000
+_ENOUGH_OF_A_CLASS = 500
+# Two messages that share 90 % of their words match in some band 19 times in 20; at 50 %, 1 in 50.
+_BANDS, _HASHES_IN_BAND = 5, 8
 
 
 class Trained(NamedTuple):
@@ -62,7 +72,7 @@ def train(
     rates: Mapping[str, float] = {},
     sources: Sequence[Source] = (),
     progress: Callable[[int, int], object] = lambda done, total: None,
-    keep: Keep | None = None,
+    keep: FeatureFilter | None = None,
     starter: Model | None = None,
 ) -> Trained:
     """With a `starter`, the model's spam builds on it. Stored examples are never held out."""
@@ -153,8 +163,8 @@ def train(
         Remembered.of(corpus.messages, classes) if is_nearest else NOTHING,
         base,
     )
-    outcome = outcome_at_cuts(model.metadata, logits, [corpus.labels[row] for row in held_out])
-    return Trained(with_id(model), outcome, held_out, groups, notes, logits, held_out[~trusted])
+    measurement = measure_at_cuts(model.metadata, logits, [corpus.labels[row] for row in held_out])
+    return Trained(with_id(model), measurement, held_out, groups, notes, logits, held_out[~trusted])
 
 
 def _word_counts(batch: Batch) -> Counts:
@@ -186,3 +196,61 @@ def require_classes(sizes: dict[str, int]) -> None:
         )
     if len(sizes) == 1:
         raise DataError(f"there are only clean examples ({found}); add some spam or flagged ones")
+
+
+class ProgressReporter(Protocol):
+    def read_one(self) -> None: ...
+    def read_all(self, corpus: Corpus) -> None: ...
+    def fitting(self, done: int, total: int) -> None: ...
+    def trained(self, corpus: Corpus, trained: Trained) -> None: ...
+    def doubt(self, corrections: Sequence[Example]) -> None: ...
+    def say(self, *lines: str) -> None: ...
+
+
+def near_duplicate_groups(counts: Counts) -> Ints:
+    """A group number for each message, by MinHash of its words. Numbers are not words here."""
+    dictionary = counts.dictionary
+    words = np.flatnonzero(dictionary.kinds == WORD)
+    words = words[dictionary.chars[dictionary.bounds[words]] >= ord("a")]
+    keys = dictionary.select(words).keys()
+    present = counts.terms[:, words]
+    size = present.shape[0]
+    filled = np.flatnonzero(np.diff(present.indptr))
+    if not len(filled):
+        return np.arange(size)
+    multipliers = np.random.default_rng(0).integers(1 << 63, size=(_BANDS, _HASHES_IN_BAND))
+    firsts = []
+    for band in multipliers.astype(np.uint64) | np.uint64(1):
+        signature = np.zeros(len(filled), np.uint64)
+        for multiplier in band:
+            hashes = (keys * multiplier >> np.uint64(32)).astype(np.uint32)
+            least = np.minimum.reduceat(hashes[present.indices], present.indptr[filled])
+            signature = signature * multiplier + least
+        _, first, same = np.unique(signature, return_index=True, return_inverse=True)
+        firsts.append(filled[first[same]])
+    pairs = np.tile(filled, _BANDS), np.concatenate(firsts)
+    links = sparse.coo_array((np.ones(len(pairs[0])), pairs), shape=(size, size))
+    groups: Ints = connected_components(links, directed=False)[1]
+    return groups
+
+
+def held_out_folds(groups: Ints, classes: Ints) -> list[Ints]:
+    """The rows to hold out in turn: all five folds, or fewer where that already gives plenty.
+
+    A fold that holds all the examples of a class is left out, since nothing could be fitted.
+    """
+    group_class = np.zeros(groups.max() + 1, np.int64)
+    np.maximum.at(group_class, groups, classes)
+    shuffled = np.random.default_rng(0).permutation(len(group_class))
+    order = np.lexsort((shuffled, -np.bincount(groups), group_class))
+    fold_of_group = np.empty_like(order)
+    fold_of_group[order] = np.arange(len(order)) % FOLDS
+    sizes = np.bincount(classes)
+    share = max(_ENOUGH_HELD_OUT / len(classes), _ENOUGH_OF_A_CLASS / sizes.min())
+    folds = (np.flatnonzero(fold_of_group[groups] == fold) for fold in range(FOLDS))
+    usable = [
+        rows
+        for rows in folds
+        if len(rows) and (np.bincount(classes[rows], minlength=len(sizes)) < sizes).all()
+    ]
+    return usable[: math.ceil(FOLDS * share)]

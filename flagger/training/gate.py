@@ -14,9 +14,9 @@ from flagger.model.model import Model
 from flagger.state.traffic import Sampled
 from flagger.training.adjust import hashed_sample
 from flagger.training.corpus import Corpus
-from flagger.training.evaluate import outcome_of
+from flagger.training.evaluate import measure
 from flagger.training.hashed_rows import HashedRows
-from flagger.training.measures import Measurement, outcome_at_cuts, ranking_error
+from flagger.training.measures import Measurement, measure_at_cuts, ranking_error
 from flagger.training.train import Trained, fingerprints
 
 _LEAST_SHARE_OF_DATA = 0.5
@@ -68,7 +68,7 @@ def objections_to_data(live: Model, corpus: Corpus) -> Iterator[str]:
     labelled = np.array([corpus.labels[row] != CLEAN for row in rows], np.bool_)
     if metadata.rests_on_starter and min(labelled.sum(), (~labelled).sum()) < _FEWEST_TO_COMPARE:
         return
-    scores = live.judge(Batch.of([corpus.messages[row] for row in rows])).scores
+    scores = live.predict(Batch.of([corpus.messages[row] for row in rows])).scores
     worst = _FAR_WORSE_FOR_THE_STARTER if metadata.rests_on_starter else _FAR_WORSE_THAN_CHANCE
     if (error := ranking_error(scores, labelled) or 0) > worst:
         yield (
@@ -88,12 +88,15 @@ def compare_held_out(
     if (~labelled).sum() < _FEWEST_TO_COMPARE:
         return None
     examples = corpus.select(trained.held_out_rows[fresh].tolist())
-    ours, theirs = _held_out(new, examples, trained.logits[fresh]), outcome_of(live, examples)
+    ours, theirs = _held_out(new, examples, trained.logits[fresh]), measure(live, examples)
     has_both = labelled.sum() >= _FEWEST_TO_COMPARE
 
-    def summary(outcome: Measurement) -> str:
-        caught, false = outcome.got_label[labelled].sum(), outcome.got_label[~labelled].sum()
-        ranking = f" (ranking error {outcome.ranking_error:.3g})" if has_both else ""
+    def summary(measurement: Measurement) -> str:
+        caught, false = (
+            measurement.got_label[labelled].sum(),
+            measurement.got_label[~labelled].sum(),
+        )
+        ranking = f" (ranking error {measurement.ranking_error:.3g})" if has_both else ""
         return f"{caught:,} and {false:,}{ranking}"
 
     figures = (
@@ -115,7 +118,7 @@ def _held_out(model: Model, examples: Corpus, logits: Doubles) -> Measurement:
     unadjusted = model.unadjusted_logits(scored)
     unadjusted[:, : logits.shape[1]] = logits
     deciding = model.logits(scored, model.metadata.thresholds, unadjusted)
-    return outcome_at_cuts(model.metadata, deciding, examples.labels)
+    return measure_at_cuts(model.metadata, deciding, examples.labels)
 
 
 def _is_clearly_worse(ours: Measurement, theirs: Measurement) -> bool:
