@@ -66,20 +66,25 @@ def forget(
 
 
 def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) -> Iterator[Message]:
-    from flagger.decode.files import Item, read_file
+    from flagger.decode.files import Item, read_bytes, read_file
     from flagger.decode.folders import files_of
     from flagger.decode.journal import text_of_line
-    from flagger.decode.mail import read_message
-    from flagger.decode.options import ReadOptions
+    from flagger.decode.options import options_for
     from flagger.state.store import teachable
 
     if not paths and not texts:
         raise click.UsageError("name a PATH, or - for stdin, or give --text")
     items = [Item("--text", Message(text_of_line(text.encode(errors="replace")))) for text in texts]
     if "-" in paths:
-        items.append(Item("stdin", read_message(sys.stdin.buffer.read(), keep_raw=True)))
-    reading = ReadOptions(config.settings.text_fields)
+        items.append(Item("stdin", read_bytes(sys.stdin.buffer.read(), keep_raw=True)))
+    reading = options_for(config.settings.format, config.settings.text_fields)
     for file in files_of([path for path in paths if path != "-"]):
-        items += read_file(file, reading, file.endswith(".log"), keep_raw=True)
+        found = list(read_file(file, reading, keep_raw=True))
+        # A chat export also lists photos and people joining.
+        items += [item for item in found if not _is_empty(item.message)] or found
     for place, message, _ in items:
         yield teachable(message, place)
+
+
+def _is_empty(message: object) -> bool:
+    return isinstance(message, Message) and not message.fields and not message.text.strip()

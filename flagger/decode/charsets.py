@@ -1,6 +1,7 @@
 """Bytes to text."""
 
 import contextlib
+import itertools
 import re
 
 import webencodings
@@ -23,6 +24,8 @@ _MAIL_LABELS = {
 }
 _EXTEND_ASCII = frozenset(("", "us-ascii", "utf-8", "iso-8859-1", "windows-1252"))
 _NOT_WESTERN = re.compile(rb"[\x80-\xff][\x80-\xff]{3}")  # {4} is searched for more slowly
+_NOT_ASCII = re.compile(rb"[\x80-\xff][\x80-\xff]*")
+_JUDGED_BYTES = 1 << 14
 
 
 def is_utf8(raw: bytes) -> bool:
@@ -40,12 +43,24 @@ def _is_mostly_utf8(raw: bytes) -> bool:
     return 3 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore"))
 
 
+def _telling_bytes(raw: bytes) -> bytes:
+    """chardet judges only the start, so leave out the long stretches of ASCII."""
+    if len(raw) <= _JUDGED_BYTES or b"\0" in raw[:_JUDGED_BYTES]:
+        return raw
+    pieces, end = [], 0
+    for run in itertools.islice(_NOT_ASCII.finditer(raw), _JUDGED_BYTES):
+        pieces.append(raw[max(end, run.start() - 24) : (end := run.end() + 24)])
+    return b"".join(pieces)
+
+
 def decode_saved(raw: bytes, encoding: str | None = None) -> str:
     """The text of a file that does not name its encoding."""
     if encoding is None and not _is_mostly_utf8(raw):
         import chardet  # 0.1 s to load, and most runs never need it
 
-        encoding = chardet.detect(raw, include_encodings=_SAVED_ENCODINGS)["encoding"]
+        encoding = chardet.detect(_telling_bytes(raw), include_encodings=_SAVED_ENCODINGS)[
+            "encoding"
+        ]
         if encoding is None:
             raise Unreadable("binary data, not text")
     return raw.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")

@@ -1,33 +1,74 @@
-"""The messages in one file: a mail or text, an mbox, a table, JSON Lines or plain lines."""
+"""Decides what a file is, for every command, and reads the messages in it."""
 
-import gzip
+import codecs
+import contextlib
 import io
+import itertools
 import json
-import lzma
-import mmap
+import os
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any, Literal, NamedTuple
 
-from flagger.decode import limits
-from flagger.decode.charsets import decode_saved
-from flagger.decode.json_text import MISSING, find_field, parse_json, record_text
-from flagger.decode.labels import LABEL_NAMES
+import msgspec
+
+from flagger.decode import containers, labels, limits
+from flagger.decode.charsets import decode_saved, is_utf8
+from flagger.decode.containers import COMPRESSED, EMLX, MBOX, WORKBOOK
+from flagger.decode.json_text import (
+    MISSING,
+    find_field,
+    parse_json,
+    record_message,
+    record_text,
+    records_in,
+    text_message,
+    unwrapped,
+)
+from flagger.decode.lines import BLOCK_BYTES, Chunk, LongLine, frame
 from flagger.decode.mail import mail_start, read_message
 from flagger.decode.options import ReadOptions
-from flagger.decode.tables import read_table
+from flagger.decode.tables import Entry, Row, read_rows, read_table
 from flagger.errors import Unreadable
-from flagger.message import NO_ORIGIN, Message, Origin
+from flagger.message import Message, Origin
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
-_UNPACK: dict[str, Callable[[bytes], bytes]] = {".gz": gzip.decompress, ".xz": lzma.decompress}
-_VERDICT_RECORD = {"verdict", "score", "model", "message"}
+_Kind = Literal["one", "mbox", "lines", "jsonl", "json", "table", "workbook"]
+
 _HEAD_BYTES = 1 << 15
-_MBOX_SEPARATOR = re.compile(rb"\nFrom \S+ [^\n]{0,200}\d:\d\d[^\n]{0,200}\n(?=[!-9;-~]+:)")
-_JSON_START = re.compile(r'\s*+\[?\s*+\{\s*+"')
-_ESCAPED_FROM = re.compile(rb"\n>(>*From )")
+# A group is named after the kind. After it may come a rotation's number or date, and compression.
+_NAMED = re.compile(
+    r"(?:\.(?:(?P<jsonl>jsonl|ndjson)|(?P<json>json)|(?P<table>csv|tsv|tab))"
+    r"|(?P<lines>[._]log|^(?:syslog|messages|maillog|secure|dmesg)))"
+    r"(?:[.-]\d[\d._t-]*|\.old)?(?:\.(?:gz|xz|bz2|zst))?\Z"
+)
+_MARKED = re.compile(b"|".join(mark.pattern for mark in (COMPRESSED, WORKBOOK, EMLX, MBOX)))
+# Names that delivery agents give to one mail, in whose body they escape no `From ` line.
+_DELIVERED = re.compile(
+    r"(?:^|/)(?:(?:cur|new)/|\d{9,}\.|msg\.|[\da-f-]{16})[^/]*\Z"
+    r"|(?:^|/)(?!(?:19|20)\d\d)\d+\Z|[:;!]2,[a-z]*\Z|\.emlx?(?:\.\w{2,3})?\Z"
+)
+_JOURNAL_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*+\{[^\n]*"MESSAGE"')
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*+\[?[\s\0]*+\{[\s\0]*+"')
+_BLANK_LINE = re.compile(rb"\n[ \t\r\v\f]*+\n")
+
+
+class Lines(NamedTuple):
+    """Whole lines, none of them blank, each of which is a message."""
+
+    chunk: Chunk
+    is_json: bool
+    numbers: Sequence[int] = ()
+    """Where each stood in the file: its line, or its position in a JSON array."""
+    sheet: str = ""
+    """The sheet's name, in a workbook that has several."""
+    originals: Mapping[int, bytes] = {}
+    """The lines that were not UTF-8, as they were, by their position in the chunk."""
+
+
+class Mails(NamedTuple):
+    """Mails of an mbox, each as a file of its own would hold it."""
+
+    raws: list[bytes]
 
 
 class Item(NamedTuple):
@@ -38,8 +79,8 @@ class Item(NamedTuple):
 
 
 def is_batch(name: str) -> bool:
-    """Whether a file in an inbox or queue holds records, and not one message."""
-    return name.lower().endswith(_JSON_SUFFIXES)
+    """Whether a file in a queue holds verdict records, and not one message."""
+    return name.lower().endswith((".jsonl", ".ndjson"))
 
 
 def read_limited(file: IO[bytes], head: bytes = b"") -> bytes:
@@ -52,152 +93,330 @@ def read_limited(file: IO[bytes], head: bytes = b"") -> bytes:
     return head + file.read()
 
 
-def read_file(
-    path: str, options: ReadOptions, as_lines: bool = False, keep_raw: bool = False
-) -> Iterator[Item]:
-    """With `as_lines`, a text file holds one message a line. Problems come as items."""
+def read_bytes(raw: bytes, keep_raw: bool = False) -> Message | Unreadable:
+    """Read one message that came without a name."""
     try:
-        name = _unpacked_name(path)
-        if name.endswith(_JSON_SUFFIXES):
-            yield from _json_items(path, _text_of(path, options), options, labelled=False)
-        elif name.endswith(_TABLE_SUFFIXES):
-            yield from _table_items(path, _text_of(path, options), options, labelled=False)
-        else:
-            yield from _mail_or_text(path, options, as_lines, keep_raw)
+        if COMPRESSED.match(raw):
+            blocks = containers.unpacked(io.BytesIO(raw))
+            raw = containers.joined(blocks, limits.MESSAGE_BYTES, "message bytes")
+        return read_message(containers.without_emlx(raw), keep_raw)
+    except Unreadable as error:
+        return error
+
+
+def read_single(
+    name: str, file: IO[bytes], options: ReadOptions, keep_raw: bool = False
+) -> Message | Unreadable | None:
+    """Return the one message of a seekable file, or None if it is a file for `split_file`.
+
+    The name may include folders: a file in `new/` or `cur/` is one mail, whatever its body holds.
+    """
+    try:
+        head = file.read(_HEAD_BYTES)
+        if not (_MARKED.match(head) or _NAMED.search(name.rpartition("/")[2].lower())):
+            return read_message(read_limited(file, head), keep_raw)
+        if _kind(name, file) != "one":
+            return None
+        file.seek(0)
+        return read_bytes(read_limited(file), keep_raw)
+    except Unreadable as error:
+        return error
+
+
+def split_file(name: str, file: IO[bytes], options: ReadOptions) -> Iterator[Lines | Mails]:
+    """Give the messages of a file that holds several, in order, in the same parts each time.
+
+    Raises Unreadable, possibly midway, if the file as a whole cannot be read.
+    """
+    kind, blocks = _kind(name, file), containers.checked(file)
+    if kind == "mbox":
+        yield from map(Mails, _in_parts(containers.mbox_mails(blocks)))
+    elif kind in ("table", "workbook"):
+        for sheet, entries in _tables(kind, blocks, options, labelled=False):
+            yield from _as_lines(entries, sheet)
+    elif kind == "json":
+        yield from _json_document(file, blocks, options)
+    else:
+        yield from _lines(blocks, kind == "jsonl", options)
+
+
+def read_file(path: str, options: ReadOptions, keep_raw: bool = False) -> Iterator[Item]:
+    """Give each message of a file. Problems come as items."""
+    return _read_path(path, options, keep_raw, text_is_lines=False)
+
+
+def read_examples(path: str, options: ReadOptions) -> Iterator[Item]:
+    """Read a file that was named as one label's examples: a plain text holds one a line."""
+    return _read_path(path, options, keep_raw=False, text_is_lines=True)
+
+
+def read_labelled_file(path: str, options: ReadOptions) -> Iterator[Item]:
+    """Read a table or JSON with labels. Raises Unreadable if the whole file is in doubt."""
+    with _open(path) as file:
+        kind = _kind(path, file)
+        if kind not in ("jsonl", "json") and _JSON_START.match(_head(file)):
+            kind = "json"
+        if kind in ("jsonl", "json"):
+            parts = split_file(f"labelled.{kind}", file, options)
+            yield from _with_json_labels(_items(path, parts, options, False, _as_filed), options)
+            return
+        for sheet, entries in _tables(kind, containers.checked(file), options, labelled=True):
+            for line, record, label in entries:
+                place = f"{path}:{sheet}:{line}" if sheet else f"{path}:{line}"
+                try:
+                    is_read = not isinstance(record, Unreadable)
+                    yield Item(place, record_message(record, options) if is_read else record, label)
+                except Unreadable as error:
+                    yield Item(place, error)
+
+
+def _kind(name: str, file: IO[bytes]) -> _Kind:
+    name, head = name.lower(), _head(file)
+    if WORKBOOK.match(head):
+        return "workbook"
+    named = _NAMED.search(os.path.basename(name))
+    kind: Any = named.lastgroup if named else "one"
+    if kind not in ("one", "lines"):
+        return kind  # type: ignore[no-any-return]
+    envelope = MBOX.match(head)
+    if mail_start(head[envelope.end() :] if envelope else head) is None:
+        return "lines" if named else "one"
+    if not envelope or (".mbox" not in os.path.basename(name) and _DELIVERED.search(name)):
+        return "one"
+    return "mbox" if containers.has_second_mail(containers.checked(file)) else "one"
+
+
+def _head(file: IO[bytes]) -> bytes:
+    return next(containers.unpacked(file, _HEAD_BYTES), b"")
+
+
+def _open(path: str) -> IO[bytes]:
+    file = open(path, "rb", buffering=0)  # noqa: SIM115 - the caller closes it
+    if file.seekable():
+        return file
+    with file:
+        return io.BytesIO(file.readall())
+
+
+def _whole(blocks: Iterable[bytes]) -> bytes:
+    return containers.joined(blocks, limits.WHOLE_FILE_BYTES, "bytes in a table or JSON document")
+
+
+def _in_parts(messages: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """A message that is larger than a part stands alone."""
+    part: list[bytes] = []
+    size = 0
+    for message in messages:
+        if (size := size + len(message)) > BLOCK_BYTES and part:
+            yield part
+            part, size = [], len(message)
+        part.append(message)
+    if part:
+        yield part
+
+
+def _lines(blocks: Iterator[bytes], is_json: bool, options: ReadOptions) -> Iterator[Lines]:
+    first = next(blocks, b"")
+    encoding = "utf-32" if first.startswith(codecs.BOM_UTF32_LE) else options.encoding
+    blocks = itertools.chain([first], blocks)
+    if encoding:
+        texts = codecs.iterdecode(blocks, encoding, "replace")
+        blocks = (text.encode(errors="replace") for text in texts)
+    if b"\r" in first and b"\n" not in first:
+        blocks = (block.replace(b"\r", b"\n") for block in blocks)
+    number = 1
+    for chunk in frame(blocks):
+        if isinstance(chunk, LongLine):
+            yield Lines(chunk, is_json, [number])
+            number += 1
+            continue
+        if number == 1:
+            chunk = chunk.removeprefix(codecs.BOM_UTF8)
+            is_json = is_json or bool(_JOURNAL_START.match(chunk))
+        numbers: Sequence[int]
+        numbers = range(number, number := number + chunk.count(b"\n") + (chunk[-1:] != b"\n"))
+        if not chunk.partition(b"\n")[0].strip() or _BLANK_LINE.search(chunk):
+            lines = chunk.split(b"\n")
+            numbers = list(itertools.compress(numbers, map(bytes.strip, lines)))
+            chunk = b"\n".join([*filter(bytes.strip, lines), b""])
+        if chunk:
+            chunk, originals = (chunk, {}) if is_utf8(chunk) else _transcoded(chunk)
+            yield Lines(chunk, is_json, numbers, originals=originals)
+
+
+def _transcoded(chunk: bytes) -> tuple[bytes, dict[int, bytes]]:
+    """One short line says too little about its encoding, so those of a chunk are read together."""
+    lines = chunk.split(b"\n")
+    originals = {row: line.rstrip(b"\r") for row, line in enumerate(lines) if not is_utf8(line)}
+    try:
+        texts = decode_saved(b"\n".join(originals.values())).encode().split(b"\n")
+    except Unreadable:
+        return chunk, {}
+    if len(texts) != len(originals):
+        return chunk, {}
+    for row, text in zip(originals, texts, strict=True):
+        lines[row] = text
+    return b"\n".join(lines), originals
+
+
+def _json_document(
+    file: IO[bytes], blocks: Iterator[bytes], options: ReadOptions
+) -> Iterator[Lines]:
+    # Many programs write JSON Lines under this name.
+    first = next(blocks, b"")
+    if len(lines := first.removeprefix(codecs.BOM_UTF8).strip().split(b"\n", 1)) > 1:
+        with contextlib.suppress(Unreadable):
+            parse_json(lines[0].decode(errors="replace").encode())
+            return _lines(itertools.chain([first], blocks), True, options)
+    content = decode_saved(_whole(itertools.chain([first], blocks)), options.encoding).strip()
+    try:
+        document = parse_json(content.encode(errors="replace")) if content else []
+    except Unreadable:
+        if not re.search(r"\}\s*\n\{", content) or content.startswith(("[", "{\n", "{\r")):
+            raise
+        return _lines(containers.unpacked(file), True, options)
+    records = records_in(document, options.text_fields)
+    return _as_lines(zip(itertools.count(1), records, itertools.repeat(None)))
+
+
+def _tables(
+    kind: _Kind, blocks: Iterable[bytes], options: ReadOptions, labelled: bool
+) -> Iterator[tuple[str, Iterable[Entry]]]:
+    """A sheet that is no table of messages is accounted for, unless none is one."""
+    if kind != "workbook":
+        yield "", read_table(decode_saved(_whole(blocks), options.encoding), options, labelled)
+        return
+    sheets, errors = containers.read_sheets(_whole(blocks)), []
+    tables: dict[str, list[Entry]] = {}
+    for name, rows in sheets.items():
+        try:
+            tables[name] = list(read_rows(list(itertools.starmap(Row, rows)), options, labelled))
+        except Unreadable as error:
+            errors.append(error)
+            tables[name] = [(n, error if labelled else {"row": row}, None) for n, row in rows]
+    if errors and len(errors) == sum(map(bool, sheets.values())):
+        raise errors[0]
+    yield from ((name if len(tables) > 1 else "", entries) for name, entries in tables.items())
+
+
+def _as_lines(entries: Iterable[Entry], sheet: str = "") -> Iterator[Lines]:
+    numbers: list[int] = []
+
+    def lines() -> Iterator[bytes]:
+        encode = msgspec.json.Encoder().encode
+        for number, record, _ in entries:
+            numbers.append(number)
+            try:
+                yield encode(record)
+            except UnicodeError:  # half of a surrogate pair
+                yield json.dumps(record).encode()
+
+    for part in _in_parts(lines()):
+        chunk: Chunk = b"\n".join([*part, b""])
+        if len(part[0]) > limits.LINE_BYTES:
+            chunk = LongLine()
+            chunk.append(part[0])
+        yield Lines(chunk, True, numbers[: len(part)], sheet)
+        del numbers[: len(part)]
+
+
+def _read_path(
+    path: str, options: ReadOptions, keep_raw: bool, text_is_lines: bool
+) -> Iterator[Item]:
+    try:
+        with _open(path) as file:
+            is_lines = text_is_lines and _is_plain_text(file)
+            message = None if is_lines else read_single(path, file, options, keep_raw)
+            if message is None:
+                yield from _items(path, split_file(path, file, options), options, keep_raw)
+            else:
+                yield Item(path, message)
     except OSError as error:
         yield Item(path, Unreadable(error.strerror or str(error)))
     except Unreadable as error:
         yield Item(path, error)
 
 
-def read_labelled_file(path: str, options: ReadOptions) -> Iterator[Item]:
-    """A table or JSON Lines with labels. Raises Unreadable if the whole file is in doubt."""
-    content = _text_of(path, options)
-    is_json = _unpacked_name(path).endswith(_JSON_SUFFIXES) or _JSON_START.match(content)
-    if is_json and content.lstrip().startswith("["):
-        # One array of records, and not one a line: a place is then the record's number.
-        records = parse_json(content.encode(errors="replace"))
-        content = "\n".join(map(json.dumps, records))
-    return (_json_items if is_json else _table_items)(path, content, options, labelled=True)
+def _is_plain_text(file: IO[bytes]) -> bool:
+    head = _head(file)
+    file.seek(0)
+    return mail_start(head[length.end() if (length := EMLX.match(head)) else 0 :]) is None
 
 
-def _unpacked_name(path: str) -> str:
-    return (path[:-3] if path[-3:] in _UNPACK else path).lower()
-
-
-def _open(path: str) -> IO[bytes]:
-    """Decompressed and seekable."""
-    file = open(path, "rb", buffering=0)  # noqa: SIM115 - the caller closes it
-    if path[-3:] not in _UNPACK and file.seekable():
-        return file
-    with file:
-        raw = file.readall()
-    try:
-        return io.BytesIO(_UNPACK.get(path[-3:], bytes)(raw))
-    except Exception as error:
-        raise Unreadable(f"cannot be decompressed: {error}") from None
-
-
-def _text_of(path: str, options: ReadOptions) -> str:
-    with _open(path) as file:
-        return _decoded(file.read(), options)
-
-
-def _decoded(raw: bytes, options: ReadOptions) -> str:
-    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise Unreadable("a workbook or archive; save it as CSV")
-    return decode_saved(raw, options.encoding)
-
-
-def _attempt(place: str, read: Callable[[], Message], label: str | None = None) -> Item:
-    try:
-        return Item(place, read(), label)
-    except Unreadable as error:
-        return Item(place, error, label)
-
-
-def text_message(text: str | bytes, origin: Origin = NO_ORIGIN) -> Message:
-    encoded = text.encode(errors="replace") if isinstance(text, str) else text
-    limits.enforce(len(encoded), limits.TEXT_BYTES, "bytes of text")
-    return Message(encoded, origin=origin)
-
-
-def _numbered_lines(content: str) -> Iterator[tuple[int, str]]:
-    lines = enumerate(io.StringIO(content, newline=None), 1)
-    return ((number, line.rstrip("\n").lstrip("\ufeff")) for number, line in lines if line.strip())
-
-
-def _mail_or_text(
-    path: str, options: ReadOptions, as_lines: bool, keep_raw: bool
+def _items(
+    path: str,
+    parts: Iterable[Lines | Mails],
+    options: ReadOptions,
+    keep_raw: bool,
+    read_record: Callable[[Any, ReadOptions], Message] = record_message,
 ) -> Iterator[Item]:
-    with _open(path) as file:
-        head = file.read(_HEAD_BYTES)
-        if head.startswith(b"From ") and not path.endswith(".eml") and mail_start(head):
-            yield from _mbox_items(path, file, head, keep_raw)
-        elif as_lines and mail_start(head) is None:
-            content = _decoded(head + file.read(), options)
-            if content.startswith("{") and '"MESSAGE"' in content.partition("\n")[0]:
-                yield from _json_items(path, content, options, labelled=False)
-                return
-            for number, line in _numbered_lines(content):
-                yield _attempt(f"{path}:{number}", partial(text_message, line))
-        else:
-            yield Item(path, read_message(read_limited(file, head), keep_raw))
+    mails = itertools.count(1)
+    for part in parts:
+        if isinstance(part, Mails):
+            yield from (Item(f"{path}:{next(mails)}", read_bytes(r, keep_raw)) for r in part.raws)
+            continue
+        place = f"{path}:{part.sheet}" if part.sheet else path
+        if isinstance(part.chunk, LongLine):
+            too_long = limits.past_limit(limits.LINE_BYTES, "bytes in a line")
+            yield Item(f"{place}:{part.numbers[0]}", too_long)
+            continue
+        is_decoded = is_utf8(part.chunk)
+        for number, line in zip(part.numbers, part.chunk.split(b"\n"), strict=False):
+            try:
+                line = line.removesuffix(b"\r").removeprefix(codecs.BOM_UTF8)
+                line = line if is_decoded else decode_saved(line).encode()
+                if part.is_json:
+                    yield Item(f"{place}:{number}", read_record(parse_json(line), options))
+                else:
+                    yield Item(f"{place}:{number}", text_message(line))
+            except Unreadable as error:
+                yield Item(f"{place}:{number}", error)
 
 
-def _mbox_items(path: str, file: IO[bytes], head: bytes, keep_raw: bool) -> Iterator[Item]:
-    def read(start: int, end: int) -> Message:
-        limits.enforce(end - start, limits.MESSAGE_BYTES, "message bytes")
-        return read_message(_ESCAPED_FROM.sub(rb"\n\1", bytes(mbox[start:end])), keep_raw)
-
-    whole = memoryview(head) if len(head) < _HEAD_BYTES else None
-    whole = file.getbuffer() if isinstance(file, io.BytesIO) else whole
-    with whole or mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mbox:
-        starts = [0, *(separator.start() + 1 for separator in _MBOX_SEPARATOR.finditer(mbox))]
-        for number, bounds in enumerate(zip(starts, [*starts[1:], len(mbox)], strict=True), 1):
-            yield _attempt(f"{path}:{number}" if starts[1:] else path, partial(read, *bounds))
+def _as_filed(record: Any, options: ReadOptions) -> Message:
+    """A verdict is no label, but `--label-column` may name what someone wrote beside it."""
+    text = record_text(record, options.text_fields)
+    if options.label_column in (None, "verdict"):
+        record = unwrapped(record, options.text_fields)
+    return text_message(text, Origin(record=record))
 
 
-def _table_items(path: str, content: str, options: ReadOptions, labelled: bool) -> Iterator[Item]:
-    for line, text, label in read_table(content, options, labelled):
-        if isinstance(text, Unreadable):
-            yield Item(f"{path}:{line}", text)
-        else:
-            yield _attempt(f"{path}:{line}", partial(text_message, text), label)
-
-
-def _json_items(path: str, content: str, options: ReadOptions, labelled: bool) -> Iterator[Item]:
-    for number, line in _numbered_lines(content):
+def _with_json_labels(items: Iterator[Item], options: ReadOptions) -> Iterator[Item]:
+    field = options.label_column
+    first = list(itertools.islice(items, 1))
+    items, flagged = itertools.chain(first, items), None
+    if not field and first and find_field(_record_of(first[0]), "label") is MISSING:
+        listed = list(items)
+        items, records = iter(listed), list(map(_record_of, listed))
+        keys = itertools.islice(dict.fromkeys(itertools.chain(*records[:1000])), 100)
+        flagged = labels.from_flags({k: [_label_text(r.get(k)) for r in records] for k in keys})
+    for row, (place, message, _) in enumerate(items):
         try:
-            record = parse_json(text_message(line).text)
-            message = record_message(record, options)
-            label = _json_label(record, options.label_column) if labelled else None
-            yield Item(f"{path}:{number}", message, label)
+            if isinstance(message, Unreadable):
+                yield Item(place, message)
+            else:
+                label = flagged[row] if flagged else _json_label(message.origin.record, field)
+                yield Item(place, message, label)
         except Unreadable as error:
-            yield Item(f"{path}:{number}", error)
+            yield Item(place, error)
 
 
-def _is_verdict_record(record: Any) -> bool:
-    return isinstance(record, dict) and record.keys() >= _VERDICT_RECORD
+def _record_of(item: Item) -> dict[str, Any]:
+    record = item.message.origin.record if isinstance(item.message, Message) else None
+    return record if isinstance(record, dict) else {}
 
 
-def record_message(record: Any, options: ReadOptions) -> Message:
-    """A queue's verdict record stands for the message that it wraps; its verdict is no label."""
-    if _is_verdict_record(record):
-        record = record["message"]
-    fields = options.text_fields if isinstance(record, dict) else ()
-    return Message(record_text(record, fields), origin=Origin(record=record))
+def _label_text(value: Any) -> str:
+    return "" if value is None else str(value)
 
 
 def _json_label(record: Any, field: str | None) -> str:
-    if _is_verdict_record(record) and field in (None, "verdict"):
-        record, field = record["message"], None
     value = find_field(record, field or "label")
     if value is MISSING and not field and isinstance(record, dict):
-        found = [value for key, value in record.items() if key.strip().lower() in LABEL_NAMES]
+        found = [record[key] for key in record if key.strip().lower() in labels.LABEL_NAMES]
         if len(found) > 1:
             raise Unreadable("more than one field could be the label; pass --label-column")
         value = found[0] if found else MISSING
     if value is MISSING or isinstance(value, dict | list):
         raise Unreadable("no label field; name it with --label-column")
-    return "" if value is None else str(value)
+    return _label_text(value)

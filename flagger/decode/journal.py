@@ -3,7 +3,7 @@
 import contextlib
 import re
 
-from flagger.decode.json_text import journal_text, parse_json
+from flagger.decode.json_text import parse_json, record_text
 from flagger.errors import Unreadable
 
 # Anchored where the program's name stands, so that no text inside a line can claim to be ours.
@@ -16,7 +16,8 @@ _OURS = re.compile(
 def text_of_line(line: bytes) -> bytes:
     """The line itself, unless it is a journal record."""
     with contextlib.suppress(Unreadable):
-        return journal_text(parse_json(line))
+        if isinstance(record := parse_json(line), dict) and "MESSAGE" in record:
+            return record_text(record)
     return line
 
 

@@ -1,29 +1,47 @@
-"""Finds the text in a JSON record."""
+"""Parses JSON, and finds the text in a record. No other code turns JSON into text."""
 
 import contextlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from flagger.decode import limits
+from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable
+from flagger.message import NO_ORIGIN, Message, Origin
 
 TEXT_NAMES = (
     *("text", "message", "body", "content", "msg", "document", "comment", "sms", "tweet"),
     *("review", "sentence", "email", "mail", "v2", "내용", "본문", "메시지", "텍스트", "문장"),
 )
-# In a record these two hold an address.
-_FIELD_NAMES = tuple(name for name in TEXT_NAMES if name not in ("email", "mail"))
+_FIELD_NAMES = (
+    *(name for name in TEXT_NAMES if name not in ("email", "mail")),  # in a record, addresses
+    *("caption", "contents", "edited_message", "channel_post", "edited_channel_post"),
+)
 MISSING: Any = object()
 
 _SUBJECTS = frozenset(("subject", "Subject", "SUBJECT"))
 _LEVELS = dict(zip("01234", ("emerg", "alert", "crit", "error", "warning"), strict=True))
 _STRING_OR_NOT_FINITE = re.compile(rb'("[^"\\]*+(?>(?:\\.[^"\\]*+)*)")|NaN|-?Infinity')
 _TOO_SHORT_TO_NEST = 2 * limits.JSON_DEPTH
+_IN_EVERY_VERDICT = frozenset(("verdict", "score", "model", "message"))
+_VERDICT_MEMBERS = _IN_EVERY_VERDICT | {"error", "rule", "correction", "reviewed", "repeats"}
+# Only tags that cannot hide what they enclose. Any other `<` is a character that someone typed.
+_ELEMENTS = """a abbr article b big blockquote body br center cite code dd del div dl dt em
+    figcaption figure font h[1-6] hr html i img ins kbd li mark mx-reply ol p pre s section small
+    span strike strong sub sup table tbody td tfoot th thead tr tt u ul wbr"""
+_TAG = re.compile(
+    rf"<(?=[a-z/])(/?(?:{'|'.join(_ELEMENTS.split())}))(?![\w-])"
+    r"""((?:\s++[\w:-]++=(?:"[^"<]*+"|'[^'<]*+'|[^\s"'<>]++)){0,30})\s*+/?>""",
+    re.IGNORECASE | re.ASCII,
+)
+_SIGN_OF_HTML = re.compile(r"</[a-z][\w-]{0,9}>|<br ?/?>", re.IGNORECASE)
+_WORDS_IN_VALUE = re.compile(r"""(?<=["'\s])[^\W\d_]++[,.!?]*+(?: ++[^\W\d_]++[,.!?]*+){1,999}""")
+_MARKUP_WORDS = re.compile(r"\b(?:mention|hashtag|no(?:follow|opener|referrer)|ugc)\b")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -101,22 +119,29 @@ def find_field(record: Any, path: str) -> Any:
 
 
 def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
-    """The named fields joined, or with none named, the subject and the first usual text field."""
-    if len(fields) == 1 and type(text := find_field(record, fields[0])) is str:
+    """Return the text of a JSON record, or raise Unreadable.
+
+    That is the named fields joined, or else `text`. With none named it is the subject and the
+    first usual text field. A verdict record reads as the message that it wraps.
+    """
+    if type(record) is not dict:
+        is_plain = type(record) is not list or not fields
+        return _as_text(record, is_field=False) if is_plain else _named_text(record, fields)
+    if "verdict" in record and (inner := unwrapped(record, fields)) is not record:
+        if type(inner) is dict and not _named_values(inner, fields):
+            fields = [path.removeprefix("message.") for path in fields]
+        return record_text(inner, fields)
+    text = record.get(fields[0] if fields else "text")
+    is_all = len(fields) == 1 if fields else _SUBJECTS.isdisjoint(record)
+    if text and is_all and type(text) is str and "<" not in text:
         return text.encode("utf-8", "replace")
     if fields:
-        values = [value for path in fields if (value := find_field(record, path)) is not MISSING]
-        if not values:
-            raise Unreadable(f"no text field: looked for {', '.join(fields)}")
-        return b"\n".join(map(_as_text, [v for v in values if v is not None] or values))
-    if type(record) is not dict:
-        return _as_text(record)
-    text = record.get("text")
-    if text and type(text) is str and _SUBJECTS.isdisjoint(record):
-        return text.encode("utf-8", "replace")
-    if "MESSAGE" in record and not text and _SUBJECTS.isdisjoint(record):
-        return journal_text(record)
+        return _named_text(record, fields)
+    if "MESSAGE" in record and not text and (is_all or "__CURSOR" in record):
+        return _journal_text(record)
     text_keys, subject_key = _usual_keys(*record)
+    if not text_keys:
+        raise Unreadable("no text field: expected text, message or body; or pass --text-field")
     for key in text_keys:
         if value := record[key]:
             break
@@ -127,10 +152,74 @@ def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
     return _as_text(subject) + b"\n" + body if type(subject) is str else body
 
 
-def journal_text(record: Any) -> bytes:
+def unwrapped(record: Any, fields: Sequence[str] = ()) -> Any:
+    """Return the record that rules see: of a verdict record, the message that it wraps.
+
+    One that has a text of its own beside `message` only looks like a verdict record.
+    """
+    while type(record) is dict and record.keys() >= _IN_EVERY_VERDICT:
+        rest = {key: record[key] for key in record.keys() - _VERDICT_MEMBERS}
+        if rest and (_has_text(rest, fields) or not _SUBJECTS.isdisjoint(rest)):
+            break
+        record = record["message"]
+    return record
+
+
+def record_message(record: Any, options: ReadOptions) -> Message:
+    """Return a JSON record as a message, or raise Unreadable."""
+    fields = options.text_fields
+    return text_message(record_text(record, fields), Origin(record=unwrapped(record, fields)))
+
+
+def text_message(text: str | bytes, origin: Origin = NO_ORIGIN) -> Message:
+    """Return a plain text as a message, or raise Unreadable if it is past the limit."""
+    encoded = text.encode(errors="replace") if isinstance(text, str) else text
+    limits.enforce(len(encoded), limits.TEXT_BYTES, "bytes of text")
+    return Message(encoded, origin=origin)
+
+
+def records_in(document: Any, fields: Sequence[str]) -> list[Any]:
+    """Return the records of a whole JSON file: an array, a chat export, or one record."""
+    top = document if type(document) is list else [document]
+    return list(_listed_records(top, fields)) or top
+
+
+def _listed_records(items: list[Any], fields: Sequence[str]) -> Iterator[Any]:
+    if any(type(item) is dict and item and _is_message(item, fields) for item in items):
+        yield from items
+        return
+    for item in filter(None, items):
+        if type(item) is dict and type(item.get("messages")) is list and _has_text(item, fields):
+            yield {key: value for key, value in item.items() if key != "messages"}
+            item = {"messages": item["messages"]}
+        for value in item.values() if type(item) is dict else [item]:
+            if value and type(value) is list:
+                yield from _listed_records(value, fields)
+            elif value and type(value) is dict:
+                yield from _listed_records([value], fields)
+
+
+def _is_message(record: dict[str, Any], fields: Sequence[str]) -> bool:
+    return type(record.get("messages")) is not list and _has_text(record, fields)
+
+
+def _has_text(record: dict[str, Any], fields: Sequence[str]) -> bool:
+    return bool(_usual_keys(*record)[0] or (fields and _named_values(record, fields)))
+
+
+def _named_values(record: Any, fields: Sequence[str]) -> list[Any]:
+    return [value for path in fields if (value := find_field(record, path)) is not MISSING]
+
+
+def _named_text(record: Any, fields: Sequence[str]) -> bytes:
+    # `text` is what the HTTP API promises, whichever fields the config names.
+    if not (values := _named_values(record, fields) or _named_values(record, ["text"])):
+        raise Unreadable(f"no text field: looked for {', '.join(fields)}")
+    return b"\n".join(map(_as_text, [value for value in values if value is not None] or values))
+
+
+def _journal_text(record: dict[str, Any]) -> bytes:
     """As syslog would have it, with the unit and any priority of warning or worse."""
-    if not (isinstance(record, dict) and "MESSAGE" in record):
-        raise Unreadable("no MESSAGE field; expected the output of journalctl -o json --all")
     unit = str(record.get("_SYSTEMD_UNIT") or "").removesuffix(".service")
     program = str(record.get("SYSLOG_IDENTIFIER") or record.get("_COMM") or unit)
     words = [f"{program}:"] if program else []
@@ -138,27 +227,58 @@ def journal_text(record: Any) -> bytes:
         words.append(f"({unit})")
     if level := _LEVELS.get(str(record.get("PRIORITY"))):
         words.append(f"<{level}>")
-    return " ".join([*words, ""]).encode(errors="replace") + record_text(record, ["MESSAGE"])
+    text = _as_text(record["MESSAGE"], is_field=False)
+    return " ".join([*words, ""]).encode(errors="replace") + text
 
 
 @lru_cache(16)
 def _usual_keys(*keys: str) -> tuple[list[str], str | None]:
     """Those that may hold the text, the likeliest first, and that of the subject."""
     by_name = {key.strip().lower(): key for key in keys}
-    if not (text_keys := [by_name[name] for name in _FIELD_NAMES if name in by_name]):
-        raise Unreadable("no text field: expected text, message or body; or pass --text-field")
+    text_keys = [by_name[name] for name in _FIELD_NAMES if name in by_name]
     return text_keys, next(filter(_SUBJECTS.__contains__, keys), None)
 
 
-def _as_text(value: Any) -> bytes:
+def _as_text(value: Any, is_field: bool = True) -> bytes:
+    """Only a field may hold HTML: a log line or a bare string is plain."""
     if isinstance(value, str):
-        return value.encode("utf-8", "replace")
+        is_html = is_field and "<" in value and _SIGN_OF_HTML.search(value)
+        return (_without_markup(value) if is_html else value).encode("utf-8", "replace")
     if value is None:
         raise Unreadable("the text is null; if this is journalctl's output, pass it --all")
     if isinstance(value, list):
         if all(type(item) is int and 0 <= item < 256 for item in value):
             return bytes(value)  # how journald writes unprintable text
-        return b"\n".join(map(_as_text, value))
+        if any(type(item) is dict and "text" in item for item in value):
+            return b"".join(map(_run_text, value))
+        return b"\n".join([_as_text(item, is_field) for item in value])
     if type(value) in (int, float):
         return str(value).encode()
     raise Unreadable("the text is not a string; name the right field with --text-field")
+
+
+def _run_text(run: Any) -> bytes:
+    """Telegram cuts a text wherever its style changes. Parts of type `text` are paragraphs."""
+    if type(run) is not dict:
+        return _as_text(run, is_field=False)
+    return _as_text(run.get("text") or "", is_field=False) + b"\n" * (run.get("type") == "text")
+
+
+def _without_markup(text: str) -> str:
+    """A platform may show the markup as typed, so nothing in it is allowed to hide words."""
+    from flagger.decode.html import read_html
+
+    pieces = _TAG.split(text)
+    if len(pieces) == 1:
+        return text
+    attributes = "".join(pieces[2::3])
+    pieces[0::3] = [piece.replace("<", "&lt;") for piece in pieces[0::3]]
+    pieces[1::3] = map("<{}>".format, pieces[1::3])
+    del pieces[2::3]
+    try:
+        shown = read_html("".join(pieces)).text.strip()
+    except Unreadable:
+        return text
+    if not attributes:
+        return shown
+    return "\n".join([shown, *_WORDS_IN_VALUE.findall(_MARKUP_WORDS.sub("-", attributes))])

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from flagger.errors import ConfigError
 from flagger.message import CLEAN, SPAM, is_label
@@ -17,8 +19,19 @@ _MEANINGS = {
     SPAM: SPAM,
     "flagged": "flagged",
 }
+_FLAGS = {
+    **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
+    **dict.fromkeys(("0", "false", "no", "n", ""), False),
+}
+_NAMES_OF_ONE_LABEL = frozenset(("spam", "is_spam", "flagged", "is_flagged"))
+# Exports hold yes-or-no facts about a message that are no judgement of it.
+_FACT = re.compile(
+    r"has_.*|(?:.*_)?(?:id|count|verified|read|seen|edited|deleted|pinned|reply|retweet|bot"
+    r"|reviewed|checked|train|test|likes|replies)"
+)
 
 
+@lru_cache(256)
 def tidy(value: str) -> str:
     """One spelling for `Not Spam `, `not spam` and `not_spam`, or for `1` and `1.0`."""
     value = unicodedata.normalize("NFKC", value).strip().lower().removesuffix(".")
@@ -31,6 +44,36 @@ def is_usual(value: str) -> bool:
 
 def meaning(value: str) -> str:
     return _MEANINGS.get(tidy(value), tidy(value))
+
+
+def from_flags(columns: Mapping[str, Sequence[str]]) -> list[str] | None:
+    """Return each row's label if there is a yes-or-no column for each label, and else None.
+
+    A row with several labels gets the rarest, which says the most. One with none is clean, unless
+    all of its flags are empty where other rows say no.
+    """
+    names = {tidy(name): values for name, values in columns.items()}
+    flags = {
+        name: values
+        for name, values in names.items()
+        if not _FACT.fullmatch(name)
+        and any(values)
+        and all(tidy(value) in _FLAGS for value in set(values))
+    }
+    others = names.keys() - (flags.keys() & _NAMES_OF_ONE_LABEL)
+    if len(flags) < 2 or not others.isdisjoint(LABEL_NAMES):
+        return None
+    marked = {
+        meaning(name.removeprefix("is_")): [row for row, v in enumerate(values) if _FLAGS[tidy(v)]]
+        for name, values in flags.items()
+    }
+    rows = list(zip(*flags.values(), strict=True))
+    says_no = any(v.strip() and not _FLAGS[tidy(v)] for vs in flags.values() for v in set(vs))
+    found = [CLEAN if not says_no or any(row) else "" for row in rows]
+    for label in sorted(marked, key=lambda label: (label != CLEAN, -len(marked[label]))):
+        for row in marked[label]:
+            found[row] = label
+    return found
 
 
 def label_to_teach(value: str) -> str:

@@ -14,6 +14,8 @@ DASHED_LINES = 100_000
 HTML_TAGS = 200_000
 HTML_DEPTH = 2000
 JSON_DEPTH = 200
+WHOLE_FILE_BYTES = 1024 * MIB
+EXPANSION = 200
 IRREGULAR_MAIL_LINES = 1_000_000
 
 # Not a reason to fail: of attached text, this much is scored.

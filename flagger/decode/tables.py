@@ -1,59 +1,125 @@
-"""Finds the texts and labels in a CSV or TSV table."""
+"""Turns the rows of a CSV file, a TSV file or a sheet into records, and finds their labels."""
 
+import contextlib
+import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-from flagger.decode import labels
-from flagger.decode.delimited import Row, split_rows
-from flagger.decode.json_text import TEXT_NAMES
+from flagger.decode import labels, limits
+from flagger.decode.json_text import TEXT_NAMES, record_text
 from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable
 
 _HEADER_WITHIN = 20
+_DELIMITERS = "\t,;|"
+_SAMPLE_LINES = 500
+_QUOTED = re.compile(r'"([^"]*+(?:""[^"]*+)*)"')
+_ID_NAME = re.compile(r"(?:.*_)?(?:id|index|uuid)")
+_NO_TEXT = re.compile(r"[\W\d_]*+|[^\s\d]*+\d\S*+")
+
+csv.field_size_limit(limits.MESSAGE_BYTES)
 
 
-class TableRow(NamedTuple):
+class Row(NamedTuple):
     line: int
-    text: str | Unreadable
-    label: str | None
+    cells: list[str]
+
+
+Entry = tuple[int, Any, str | None]
+"""A line's number, its record or the Unreadable that says why it has none, and its label."""
 
 
 class _Layout(NamedTuple):
     texts: list[int]
     label: int | None
     width: int
+    flagged: list[str] | None
+    """Each row's label, where there is a column for each label."""
 
 
-def read_table(content: str, options: ReadOptions, labelled: bool) -> Iterator[TableRow]:
-    """Raises Unreadable, naming the flag that settles it, where the columns are ambiguous."""
-    wanted = [_name(column) for column in (*options.text_fields, options.label_column) if column]
+def read_table(content: str, options: ReadOptions, labelled: bool) -> Iterator[Entry]:
+    """Read CSV or TSV text as `read_rows` does."""
+    rows, delimiter = _split_rows(content, partial(_names_columns, options, labelled))
+    return read_rows(rows, options, labelled, delimiter)
 
-    def names_columns(row: Row) -> bool:
-        names = {_name(cell) for cell in row.cells}
-        if any(name in names and not name.isdecimal() for name in wanted):
-            return True
-        has_label = bool(names.intersection(labels.LABEL_NAMES))
-        is_data = any(labels.is_usual(cell) for cell in row.cells) and not names.intersection(
-            TEXT_NAMES
-        )
-        return any(map(_is_text_name, names)) and (has_label or not labelled) and not is_data
 
-    rows, delimiter = split_rows(content, names_columns)
+def read_rows(
+    rows: list[Row], options: ReadOptions, labelled: bool, delimiter: str = " "
+) -> Iterator[Entry]:
+    """Give a record of all the cells of each row, from which `record_text` gets the row's text.
+
+    Raises Unreadable, naming the flag that settles it, where the columns are ambiguous.
+    """
     if not rows:
         return
+    names_columns = partial(_names_columns, options, labelled)
     start, has_header = _named_header(rows, names_columns) or _find_start(rows)
     header, body = (rows[start].cells, rows[start + 1 :]) if has_header else ([], rows[start:])
-    layout = _find_layout(header, body, options, labelled, rows[start].line)
+    repeats = [row.line for row in body if row.cells == header]
+    body = [row for row in body if row.cells != header] if repeats else body
+    texts, label, width, flagged = _find_layout(header, body, options, labelled, rows[start].line)
+    keys = _keys(header, width)
+    # Each record repeats the header.
+    most = limits.MESSAGE_BYTES + 20 * sum(map(len, map("".join, (row.cells for row in body))))
+    limits.enforce(sum(len(key) + 6 for key in keys) * len(body), most, "bytes of column names")
+    is_flat = _reads_flat(keys, texts, options)
     if labelled:
-        for row in rows[:start]:
-            yield TableRow(row.line, Unreadable("a title above the table"), None)
-    for row in body:
-        if row.cells == header:
-            yield TableRow(row.line, Unreadable("the header, repeated"), None)
-        else:
-            yield _read_row(row, layout, delimiter)
+        yield from ((row.line, Unreadable("a title above the table"), None) for row in rows[:start])
+        yield from ((line, Unreadable("the header, repeated"), None) for line in repeats)
+    for number, (line, cells) in enumerate(body):
+        if len(cells) != width:
+            cells = _fitted(cells, width, texts[-1], delimiter)
+        record: dict[str, Any] = dict(zip(keys, cells, strict=False))
+        if not is_flat:
+            record = {"text": "\n".join(map(cells.__getitem__, texts)), "row": record}
+        yield line, record, flagged[number] if flagged else None if label is None else cells[label]
+
+
+def _keys(header: list[str], width: int) -> list[str]:
+    """A column with no name of its own goes by its number."""
+    keys: dict[str, None] = {}
+    for number, cell in enumerate(header + [""] * (width - len(header)), 1):
+        key = cell.strip() or str(number)
+        while key in keys:
+            key += f"_{number}"
+        keys[key] = None
+    return list(keys)
+
+
+def _reads_flat(keys: list[str], texts: list[int], options: ReadOptions) -> bool:
+    """Whether a record of the cells by name gives the text, also when that is empty."""
+    full = list(map(str, range(len(keys))))
+    for cells in full, ["" if index in texts else cell for index, cell in enumerate(full)]:
+        try:
+            text = record_text(dict(zip(keys, cells, strict=True)), options.text_fields)
+        except Unreadable:
+            return False
+        if text.decode() != "\n".join(map(cells.__getitem__, texts)):
+            return False
+    return True
+
+
+def _fitted(cells: list[str], width: int, text: int, delimiter: str) -> list[str]:
+    cells = cells + [""] * (width - len(cells))
+    if (surplus := _width(cells) - width) > 0:
+        # Delimiters that nobody quoted: they are in the text.
+        cells[text : text + surplus + 1] = [delimiter.join(cells[text : text + surplus + 1])]
+    return cells
+
+
+def _names_columns(options: ReadOptions, labelled: bool, row: Row) -> bool:
+    names = set(map(_name, set(row.cells)))
+    wanted = [_name(column) for column in (*options.text_fields, options.label_column) if column]
+    if any(name in names and not name.isdecimal() for name in wanted):
+        return True
+    if not any(map(_is_text_name, names)):
+        return False
+    is_data = names.isdisjoint(TEXT_NAMES) and any(map(labels.is_usual, row.cells))
+    return not is_data and not (labelled and names.isdisjoint(labels.LABEL_NAMES))
 
 
 def _name(cell: str) -> str:
@@ -137,16 +203,27 @@ def _find_layout(
         return candidates[0]
 
     texts = [chosen(column, "--text-column") for column in options.text_fields]
-    label = None
+    label = flagged = None
     if options.label_column:
         label = chosen(options.label_column, "--label-column")
-    elif labelled:
+    elif labelled and not (flagged := labels.from_flags(_named_columns(names, body))):
         label = only(_label_candidates(names, body, width, texts), "label")
     if not texts:
         texts = [only(_text_candidates(names, body, width, label), "text")]
         if "subject" in names and names.index("subject") not in (label, *texts):
             texts.insert(0, names.index("subject"))
-    return _Layout(texts, label, max(width, len(header), max(texts) + 1, (label or 0) + 1))
+    width = max(width, len(header), max(texts) + 1, (label or 0) + 1)
+    return _Layout(texts, label, width, flagged)
+
+
+def _named_columns(names: list[str], body: list[Row]) -> dict[str, list[str]]:
+    if len(names) < 3 or "label" in names:
+        return {}
+    return {
+        name: [cells[index] if index < len(cells) else "" for _, cells in body]
+        for index, name in enumerate(names[:100])
+        if name
+    }
 
 
 def _label_candidates(names: list[str], body: list[Row], width: int, texts: list[int]) -> list[int]:
@@ -162,18 +239,75 @@ def _text_candidates(names: list[str], body: list[Row], width: int, label: int |
         return [names.index("text")]
     free = [index for index in range(width) if index != label]
     named = [index for index in free if names and _is_text_name(names[index])]
+    free = [i for i in free if _may_be_text(names[i] if names else "", _column(body[:200], i))]
     words = {
         index: sum(max(len(cell.split()) - 1, 0) for cell in _column(body[:2000], index))
         for index in named or free
     }
-    return [index for index in words if 3 * words[index] >= max(words.values())]
+    most = max(words.values(), default=0)
+    return [index for index in words if 3 * words[index] >= most]
 
 
-def _read_row(row: Row, layout: _Layout, delimiter: str) -> TableRow:
-    cells = row.cells + [""] * (layout.width - len(row.cells))
-    if (surplus := _width(cells) - layout.width) > 0:
-        # Delimiters that nobody quoted: they are in the text.
-        text = layout.texts[-1]
-        cells[text : text + surplus + 1] = [delimiter.join(cells[text : text + surplus + 1])]
-    label = None if layout.label is None else cells[layout.label]
-    return TableRow(row.line, "\n".join(map(cells.__getitem__, layout.texts)), label)
+def _may_be_text(name: str, values: list[str]) -> bool:
+    """Ids, numbers, dates and labels are not."""
+    if _ID_NAME.fullmatch(name) or name in labels.LABEL_NAMES:
+        return False
+    return not all(_NO_TEXT.fullmatch(value) or labels.is_usual(value) for value in values)
+
+
+def _split_rows(text: str, names_columns: Callable[[Row], bool]) -> tuple[list[Row], str]:
+    """The rows that are not empty, and the delimiter.
+
+    The right delimiter is the one that yields a header, or else the most rows of one width.
+    """
+    lines = io.StringIO(text, newline="").readlines()
+
+    def merit(delimiter: str) -> tuple[bool, float]:
+        rows = list(_rows(lines[:_SAMPLE_LINES], delimiter))
+        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        regularity = max(widths.values(), default=0) / max(len(rows), 1)
+        # A label before each text is regular too, however many commas the texts hold.
+        labels = Counter(row.cells[0] for row in rows if len(row.cells) > 1)
+        repetition = (labels.total() - len(labels)) / max(len(rows), 1)
+        return any(map(names_columns, rows[:20])), regularity + repetition
+
+    delimiter = max(_DELIMITERS, key=merit)
+    return list(_rows(lines, delimiter)), delimiter
+
+
+def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
+    # Typed by hand as `ham, "text"`. Otherwise a space after a stray comma belongs to the text.
+    spaced = all(f"{delimiter} " in line for line in lines[:50] if delimiter in line)
+    start = 0
+    while start < len(lines):
+        first, rest = start, map(lines.__getitem__, range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, strict=True, skipinitialspace=spaced)
+        with contextlib.suppress(csv.Error):
+            for cells in reader:
+                end = first + reader.line_num
+                if end - start > 1 and _are_whole_rows(lines[start:end], delimiter):
+                    break
+                if any(map(str.strip, cells)):
+                    yield Row(start + 1, cells)
+                start = end
+            else:
+                return
+        # On this line a quote is just a character, unless it encloses a whole cell.
+        cells = [_unquoted(cell) for cell in lines[start].rstrip("\r\n").split(delimiter)]
+        start += 1
+        if any(map(str.strip, cells)):
+            yield Row(start, cells)
+
+
+def _are_whole_rows(lines: list[str], delimiter: str) -> bool:
+    """Whether two stray quotes have enclosed lines that are rows in their own right."""
+    rows = [line.split(delimiter) for line in lines[:20] if line.strip()]
+    if min(map(len, rows)) < 2:
+        return False
+    is_regular = delimiter == "\t" and len({len(cells) for cells in rows}) == 1
+    return is_regular or any(all(labels.is_usual(cells[n]) for cells in rows) for n in (0, 1, -1))
+
+
+def _unquoted(cell: str) -> str:
+    quoted = _QUOTED.fullmatch(cell.strip())
+    return quoted[1].replace('""', '"') if quoted else cell

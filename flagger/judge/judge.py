@@ -10,7 +10,7 @@ from flagger.config import LineFormat, Settings
 from flagger.decode import limits
 from flagger.decode.batch import Batch
 from flagger.decode.journal import is_our_line
-from flagger.decode.json_text import journal_text, record_text
+from flagger.decode.json_text import record_text
 from flagger.decode.lines import Chunk, LongLine
 from flagger.decode.records import Records, read_items, read_json, read_lines
 from flagger.errors import Unreadable
@@ -85,7 +85,7 @@ class Judge:
         if format == "jsonl":
             read_json(records, (lambda r: record_text(r, fields)) if fields else record_text)
         elif format == "journal":
-            read_json(records, journal_text)
+            read_json(records, record_text)
 
         def message(row: int) -> Message:
             return Message(records.texts.item(row))

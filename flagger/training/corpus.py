@@ -8,9 +8,9 @@ from pathlib import Path
 
 from flagger.config import Config
 from flagger.decode import labels
-from flagger.decode.files import Item, read_file, read_labelled_file
+from flagger.decode.files import Item, read_examples, read_file, read_labelled_file
 from flagger.decode.folders import files_below, is_maildir
-from flagger.decode.options import ReadOptions
+from flagger.decode.options import ReadOptions, options_for
 from flagger.errors import DataError, Unreadable
 from flagger.message import CLEAN, Message, is_label
 from flagger.model.metadata import Source
@@ -69,7 +69,8 @@ def parse_sources(
 ) -> list[Source]:
     """The sources named, or with none, the config's. The other arguments are flags."""
     settings = config.settings.training
-    options = ReadOptions(
+    options = options_for(
+        config.settings.format,
         config.settings.text_fields,
         label_column or settings.label_column,
         encoding or settings.encoding,
@@ -152,5 +153,5 @@ def _items(source: Source) -> Iterator[Item]:
 def _items_labelled(path: Path, label: str, options: ReadOptions) -> Iterator[Item]:
     is_folder = path.is_dir()
     for file in files_below(path) if is_folder else [str(path)]:
-        for place, message, _ in read_file(file, options, as_lines=not is_folder):
+        for place, message, _ in (read_file if is_folder else read_examples)(file, options):
             yield Item(place, message, label)

@@ -11,10 +11,9 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 from flagger import disk
-from flagger.decode.files import is_batch, read_limited, record_message
+from flagger.decode.files import is_batch, read_bytes, read_limited
 from flagger.decode.folders import is_ignored
-from flagger.decode.json_text import parse_json
-from flagger.decode.mail import read_message
+from flagger.decode.json_text import parse_json, record_message
 from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable
 from flagger.message import Message
@@ -45,7 +44,7 @@ class QueueEntry(NamedTuple):
             if self.record is not None:
                 return record_message(parse_json(self.record), options)
             with disk.open_regular(self.path) as file:
-                return read_message(read_limited(file), keep_raw)
+                return read_bytes(read_limited(file), keep_raw)
         except Unreadable as error:
             return error
 

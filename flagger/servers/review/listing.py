@@ -17,7 +17,7 @@ from flagger.decode.files import is_batch
 from flagger.decode.folders import is_ignored
 from flagger.decode.json_text import find_field
 from flagger.decode.mime import header_text
-from flagger.decode.options import ReadOptions
+from flagger.decode.options import ReadOptions, options_for
 from flagger.errors import Unreadable
 from flagger.message import FIXED_VERDICTS, SPAM, UNSURE, Message
 from flagger.servers.batcher import Daemon
@@ -60,7 +60,8 @@ class Listings:
     def __getitem__(self, name: str) -> "Listing":
         if name not in (names := (UNSURE, *self.labels())):
             raise Refusal(404, f"the queue must be one of {', '.join(names)}")
-        key = self._daemon.queues[name].new, ReadOptions(self._daemon.config.settings.text_fields)
+        settings = self._daemon.config.settings
+        key = self._daemon.queues[name].new, options_for(settings.format, settings.text_fields)
         return self._known.setdefault(key, Listing(*key))
 
     def counts(self) -> dict[str, int]:

@@ -10,8 +10,7 @@ from aiohttp import web
 from flagger.config import Settings
 from flagger.decode import limits
 from flagger.decode.charsets import decode_labelled
-from flagger.decode.files import text_message
-from flagger.decode.json_text import MISSING, find_field, parse_json, record_text
+from flagger.decode.json_text import MISSING, find_field, parse_json, record_text, text_message
 from flagger.decode.labels import label_to_teach
 from flagger.decode.mail import read_or_refuse
 from flagger.decode.mime import charset_of
