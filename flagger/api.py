@@ -1,5 +1,7 @@
-"""The Python API."""
+"""The Python API: load, train and use a model, on lists, arrays or data frames of texts."""
 
+import io
+import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,38 +21,53 @@ from flagger.model.metadata import STARTER
 from flagger.recipes import find_recipe
 from flagger.state import model_store
 
-Text = str | bytes
+Text = str | bytes | None
+
+# How Python, numpy and pandas print a missing value, which spares importing pandas.
+_MISSING = "None", "nan", "<NA>", "NaT"
 
 
 class Model:
-    """Thread-safe. A text is a `str`, or the `bytes` of a mail or text file."""
+    """A trained model, which can be shared by threads, copied and pickled.
+
+    A text is a `str`, or the `bytes` of a mail or text file. None and NaN count as empty.
+    """
 
     def __init__(self, model: core.Model) -> None:
         self._model = model
+
+    def __getstate__(self) -> bytes:
+        # As its model file, which holds no per-thread state and which later versions can read.
+        return encode_model(self._model)
+
+    def __setstate__(self, state: bytes) -> None:
+        self._model = load_model(Path("<pickle>"), io.BytesIO(state))
 
     def __repr__(self) -> str:
         return f"<flagger.Model {self.id}: {self._model.metadata.recipe}, {', '.join(self.labels)}>"
 
     @property
     def id(self) -> str:
-        """As in verdict records."""
+        """The id names this model in verdict records."""
         return self._model.metadata.id
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The labels are the verdicts that the model gives besides `clean` and `unsure`."""
         return self._model.metadata.labels
 
     def score(self, texts: Iterable[Text]) -> NDArray[np.float64]:
-        """Each text's probability of not being clean."""
+        """Return each text's probability of not being clean."""
         return self._model.predict(batch_of(texts)).scores
 
     def classify(self, text: Text) -> str:
-        """The verdict: a label, `unsure` or `clean`."""
-        return self._model.verdicts[int(self._model.predict(batch_of([text])).verdicts[0])]
+        """Return the verdict: a label, `unsure` or `clean`."""
+        (verdict,) = self._model.predict(Batch.of([_as_message(text)])).verdicts
+        return self._model.verdicts[int(verdict)]
 
     def explain(self, text: Text) -> explaining.Explanation:
-        """What pushed the score each way, or for a nearest-message model, the neighbour."""
-        return explaining.explain(self._model, as_message(text))
+        """Return what pushed the score each way, or for a nearest-message model, the neighbour."""
+        return explaining.explain(self._model, _as_message(text))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file atomically. A daemon that uses that file picks it up."""
@@ -71,39 +88,60 @@ def train(
     from flagger.training.corpus import Corpus, label_of
 
     chosen = find_recipe(recipe).with_settings(settings)
-    messages, values = as_messages(texts), list(map(str, labels))
+    messages = list(map(_as_message, as_column(texts)))
+    values = list(map(str, as_column(labels, "labels")))
     if len(messages) != len(values):
         raise DataError(f"{len(messages):,} texts, but {len(values):,} labels")
-    if missing := [n for n, value in enumerate(values) if value in ("None", "nan", "<NA>", "")]:
+    if missing := [n for n, value in enumerate(values) if value in _MISSING or not value]:
         raise DataError(f"text {missing[0]} has no label")
     names = {value: label_of(value, {}, "labels") for value in set(values)}
     corpus = Corpus(messages, [names[value] for value in values], [""] * len(values))
     return Model(build(corpus, chosen).model)
 
 
-def as_message(text: Text) -> Message:
-    if isinstance(text, str):
-        return Message(text.encode(errors="replace"))
-    if not isinstance(text, bytes):
-        raise TypeError(f"a text must be str or bytes, not {type(text).__name__}")
-    from flagger.decode.mail import read_message
+def as_table(values: Iterable[object]) -> NDArray[np.object_]:
+    """Return the rows of a list, array, Series or DataFrame as a 2-D array, without any index."""
+    if not hasattr(values, "__array__"):
+        values = list(values)
+        if not (values and isinstance(values[0], list | tuple | np.ndarray)):
+            return np.fromiter(values, object, len(values))[:, None]
+    table = np.asarray(values, object)
+    return table.reshape(len(table), math.prod(table.shape[1:]))
 
-    return read_message(text)
 
-
-def as_messages(texts: Iterable[Text]) -> list[Message]:
-    return list(map(as_message, _listed(texts)))
+def as_column(values: Iterable[object], what: str = "texts") -> list[Any]:
+    """Return one value for each row. A table must have a single column."""
+    if isinstance(values, str | bytes) or _is_missing(values):
+        raise TypeError(f"expected a list of {what}, not a single one")
+    table = as_table(values)
+    if (columns := table.shape[1]) != 1:
+        raise DataError(
+            f"expected one column of {what}, not {columns:,}; select one, as in frame[name]"
+        )
+    column: list[Any] = table[:, 0].tolist()
+    return column
 
 
 def batch_of(texts: Iterable[Text]) -> Batch:
-    listed = _listed(texts)
+    """Return a column of texts as the kernels read it."""
+    column = as_column(texts)
     try:
-        return Batch.of_texts(pack(list(map(str.encode, listed))))  # type: ignore[arg-type]
+        return Batch.of_texts(pack(list(map(str.encode, column))))
     except (TypeError, UnicodeError):
-        return Batch.of(as_messages(listed))
+        return Batch.of(list(map(_as_message, column)))
 
 
-def _listed(texts: Iterable[Text]) -> list[Text]:
-    if isinstance(texts, Text):
-        raise TypeError("expected a list of texts, not a single one")
-    return list(texts)
+def _as_message(text: object) -> Message:
+    if isinstance(text, str):
+        return Message(text.encode(errors="replace"))
+    if isinstance(text, bytes):
+        from flagger.decode.mail import read_message
+
+        return read_message(text)
+    if _is_missing(text):
+        return Message(b"")  # pandas reads an empty cell as NaN
+    raise TypeError(f"a text must be str or bytes, not {type(text).__name__}")
+
+
+def _is_missing(value: object) -> bool:
+    return not isinstance(value, Iterable) and str(value) in _MISSING

@@ -98,3 +98,8 @@ def small_disk(tmp_path):
         pytest.skip("needs the right to mount a tmpfs")
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.fixture(scope="session")
+def columns(examples):
+    return [text for _, text in examples], [label for label, _ in examples]

@@ -1,9 +1,6 @@
 import csv
 import json
-import pickle
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from support import CLEAN_TEXT, LABELLED, SPAM_TEXT, mail, queued, records
 from support import flagger as command
@@ -22,11 +18,6 @@ from flagger.recipes import RECIPES
 
 words = st.sampled_from(["the", "free", "FREE", "cash", "of", "ΟΔΟΣ", "İx", "대출", "a", "\n", " "])
 texts = st.lists(st.lists(words | st.text(max_size=6), max_size=12).map(" ".join), max_size=8)
-
-
-@pytest.fixture(scope="module")
-def columns(examples):
-    return [text for _, text in examples], [label for label, _ in examples]
 
 
 @settings(max_examples=150)
@@ -171,35 +162,3 @@ def test_compare_has_a_row_for_every_recipe():
     assert rows["default"]["ranking_error"] < 30
     assert rows["default"]["model_bytes"] > rows["counts-nb"]["model_bytes"]
     assert "min_count 50" in rows["korean-counts-lr"]["error"]
-
-
-def test_the_api_agrees_with_the_command_line(columns):
-    flagger.train(*columns).save("mine.npz")
-    model = flagger.load("mine.npz")
-    (record,) = records(command("filter", "--model", "mine.npz", stdin=SPAM_TEXT.encode()).stdout)
-    assert (record["verdict"], record["model"]) == (model.classify(SPAM_TEXT), model.id)
-    assert model.score([SPAM_TEXT])[0] == pytest.approx(record["score"])
-    assert model.classify(mail(CLEAN_TEXT)) == "clean"
-    assert model.score([]).shape == (0,)
-    with pytest.raises(TypeError, match="list of texts"):
-        model.score("one text")
-
-
-def test_threads_get_the_same_scores(columns):
-    model, texts = flagger.load(), columns[0] * 20
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(model.score, [texts] * 12))
-    assert all((scores == results[0]).all() for scores in results)
-
-
-def test_the_vectorizer_works_in_a_grid_search_and_can_be_pickled(columns):
-    pipeline = make_pipeline(flagger.Vectorizer(), LogisticRegression())
-    grid = {"vectorizer__recipe": ["default", "char-lr"], "vectorizer__ngrams": [(1, 1), (1, 2)]}
-    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(*columns)
-    restored = pickle.loads(pickle.dumps(search.best_estimator_))
-    assert restored.predict([SPAM_TEXT, CLEAN_TEXT]).tolist() == ["spam", "ham"]
-
-
-def test_importing_flagger_is_light():
-    script = "import sys, flagger; print(*{'numpy', 'numba', 'sklearn'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script]) == b"\n"
