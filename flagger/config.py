@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
@@ -10,7 +11,10 @@ import msgspec
 from msgspec import Meta
 
 from flagger.decode.charsets import decode_saved
+from flagger.decode.labels import meaning
+from flagger.decode.options import ReadOptions, options_for
 from flagger.errors import ConfigError, Unreadable, describe
+from flagger.message import FIXED_VERDICTS, SPAM
 from flagger.recipes import Classifier, Features
 
 if TYPE_CHECKING:
@@ -94,6 +98,21 @@ class Settings(Section, frozen=True):
     training: TrainingSettings = TrainingSettings()
 
     @property
+    def reads_json(self) -> bool:
+        """Whether a line of a stream is a JSON record."""
+        return self.format in ("jsonl", "journal")
+
+    @property
+    def reads_logs(self) -> bool:
+        """Whether messages are log lines."""
+        return self.format in ("log", "journal")
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """How files and records are read."""
+        return options_for(self.format, self.text_fields)
+
+    @property
     def retention_seconds(self) -> dict[str, float]:
         return {name: seconds_in(text) for name, text in self.retention.items()}
 
@@ -155,6 +174,39 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
         if value not in (None, ())
     }
     return Config(msgspec.structs.replace(settings, **overrides), file)
+
+
+def check_verdict_names(
+    config: Config, verdicts: Iterable[str], warn: Callable[[str], object]
+) -> None:
+    """Refuse a misspelt verdict in the settings, and warn of one that nothing gives yet.
+
+    The second may be a label that is still to be taught, so it must not stop the daemon.
+    """
+    settings = config.settings
+    known = {*FIXED_VERDICTS, SPAM, "flagged", *verdicts, *settings.training.labels.values()}
+    known |= {rule.verdict for rule in settings.rules}
+    places = {
+        "discard": (settings.discard, known),
+        "retention": (settings.retention, known),
+        "thresholds.upper": (settings.thresholds.upper, known.difference(FIXED_VERDICTS)),
+        "thresholds.max_false_positive_rate": (
+            settings.thresholds.max_false_positive_rate,
+            known.difference(FIXED_VERDICTS),
+        ),
+    }
+    for place, (names, valid) in places.items():
+        for name in sorted(set(names) - valid):
+            problem = f"{config.file}: {place} names {name!r}, which is none of "
+            problem += ", ".join(sorted(valid))
+            meant = [each for each in valid if sorted(each) == sorted(name.lower())]
+            meant += difflib.get_close_matches(meaning(name), valid, 1, 0.8)
+            if name in known:
+                raise ConfigError(problem)
+            if not meant:
+                warn(f"{problem}; it has no effect until such a label is taught")
+            elif not (config.queues / name).is_dir():
+                raise ConfigError(f"{problem}. Did you mean {meant[0]}?")
 
 
 def default_config_text() -> str:

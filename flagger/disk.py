@@ -113,3 +113,22 @@ def write_all(descriptor: int, data: bytes | memoryview) -> None:
             view = view[os.write(descriptor, view) :]
         except BlockingIOError:
             select.select([], [descriptor], [])
+
+
+class Wakeup:
+    """Lets one thread sleep until another has news for it."""
+
+    def __init__(self) -> None:
+        self._reader, self._writer = os.pipe()
+        os.set_blocking(self._writer, False)
+
+    def wake(self) -> None:
+        """End the present or the next `wait`."""
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._writer, b"\0")
+
+    def wait(self, seconds: float, *descriptors: int) -> None:
+        """Sleep until the time is up, `wake` is called, or one of the descriptors has input."""
+        ready, _, _ = select.select([self._reader, *descriptors], [], [], max(seconds, 0))
+        if self._reader in ready:
+            os.read(self._reader, 1 << 16)

@@ -36,6 +36,17 @@ class Unreadable(FlaggerError):
     """One message cannot be scored. The text becomes the reason of its `failed` verdict."""
 
 
+class Refusal(FlaggerError):
+    """A client's request gets an error. Each protocol has its own code for each HTTP status."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status = status
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
 def describe(error: Exception) -> str:
     """One line on what went wrong, without Python's errno prefix."""
     if isinstance(error, OSError) and error.strerror:

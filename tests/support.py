@@ -10,6 +10,8 @@ import sys
 import time
 from pathlib import Path
 
+import redis
+
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "data" / "samples"
 LABELLED = ROOT / "data" / "labelled.csv"
@@ -62,7 +64,7 @@ def with_fault(code):
 
 
 DIE_AT_STEP = """
-from flagger.daemon import inbox_loop
+from flagger.sources.inbox import source
 steps = 0
 def dying(call):
     def wrapper(*arguments, **options):
@@ -79,13 +81,16 @@ os.rename, os.unlink, os.rmdir = map(dying, (os.rename, os.unlink, os.rmdir))
 POISON = """
 import signal
 from flagger.model.model import Model
-judge = Model.judge
+predict = Model.predict
 def deadly(self, batch, *rest):
     if b"poison" in batch.texts.data.tobytes():
         signal.raise_signal(signal.SIGSEGV)
-    return judge(self, batch, *rest)
-Model.judge = deadly
+    return predict(self, batch, *rest)
+Model.predict = deadly
 """
+
+
+IMPATIENT_WORKER = "from flagger.redis import streams; streams.RECLAIM_SECONDS = 1\n"
 
 
 def free_port():
@@ -214,6 +219,13 @@ class Daemon:
             with line.makefile("rb") as answer:
                 return answer.read()
 
+    def children(self):
+        found = []
+        for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                found += map(int, (thread / "children").read_text().split())
+        return found
+
     def send(self, number):
         self.process.send_signal(number)
 
@@ -224,3 +236,49 @@ class Daemon:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+class RedisServer:
+    def __init__(self, *options, **client):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis("127.0.0.1", self.port, retry=None, protocol=2, **client)
+        self.options = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", *options]
+        Path(str(self.port)).mkdir()
+        self.start()
+
+    def start(self):
+        command = ["redis-server", *map(str, self.options), "--logfile", "log"]
+        self.process = subprocess.Popen(command, cwd=str(self.port))
+        wait_until(self.answers)
+
+    def answers(self):
+        try:
+            return self.client.ping()
+        except redis.ConnectionError:
+            return False
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def add(self, *entries, key="{flagger}:in"):
+        with self.client.pipeline(transaction=False) as pipeline:
+            for entry in entries:
+                pipeline.xadd(key, entry)
+            return pipeline.execute()
+
+    def outputs(self, prefix="{flagger}"):
+        """Each output entry's fields and record, by the id that it had in the input."""
+        found = []
+        for key in self.client.keys(f"{prefix}:[a-z]*"):
+            for _, fields in [] if key.endswith(b":in") else self.client.xrange(key):
+                record = json.loads(fields.pop(b"record"))
+                assert key.decode() == f"{prefix}:{record['verdict']}"
+                found.append((fields.pop(b"source"), (record, fields)))
+        assert len(dict(found)) == len(found)
+        return dict(found)
+
+    def judge(self, text):
+        (id,) = self.add({"text": text})
+        return wait_until(lambda: self.outputs().get(id))[0]

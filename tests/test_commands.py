@@ -98,7 +98,8 @@ def test_the_starter_sorts_the_samples_and_status_counts_them():
     assert os.listdir("in") == []
     assert queued(verdict="spam") and queued(verdict="clean") and not queued(verdict="failed")
     status = json.loads(flagger("status", "--json").stdout)
-    assert sum(queue["depth"] for queue in status["queues"].values()) == len(queued())
+    counts = [e.read_bytes().count(b"\n") if e.suffix == ".jsonl" else 1 for e in queued()]
+    assert sum(queue["depth"] for queue in status["queues"].values()) == sum(counts)
     assert b"the starter" in flagger("status").stdout
 
 

@@ -24,7 +24,7 @@ from support import (
 )
 
 from flagger.config import Rule
-from flagger.decode.batch import Batch
+from flagger.decode.batch import Decoded
 from flagger.judge.rules import Rules
 from flagger.message import Message
 from flagger.model.file import load_model
@@ -193,8 +193,8 @@ def test_retention_deletes_only_from_the_queue_named(model, daemon):
     st.sampled_from([r"^a$", r"\Aab?\z", r"(?-m)^b", r"\bb\b", r"a\Bb", r"a\sb", "^$", "a|^b"]),
 )
 def test_a_rule_matches_in_a_batch_just_what_it_matches_alone(texts, pattern):
-    batch = Batch.of([Message(text.encode()) for text in texts])
-    found = Rules([Rule("r", pattern, "spam")]).first_matches(batch, [], [])
+    decoded = Decoded.of([Message(text.encode()) for text in texts])
+    found = Rules([Rule("r", pattern, "spam")]).first_matches(decoded)
     assert list(found) == [row for row, text in enumerate(texts) if re2.search(pattern, text)]
 
 

@@ -1,3 +1,6 @@
+import gzip
+import json
+import mailbox
 import os
 import shutil
 import signal
@@ -18,6 +21,7 @@ from support import (
     queued,
     records,
     wait_until,
+    with_fault,
 )
 
 SPAM = mail(SPAM_TEXT)
@@ -190,3 +194,91 @@ def test_the_units_are_valid_and_locked_down():
     for unit in (unit for unit in units if unit.endswith(".service")):
         security = ["systemd-analyze", "security", "--offline=true", "--threshold=20", unit]
         assert subprocess.run(security, capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("flags", [":2,S", ":2,FRab"])
+def test_a_name_that_a_maildir_reader_has_claimed_is_not_used_again(model, daemon, flags):
+    box = maildir("inbox")
+    daemon("--model", model)
+    deliver(box, "name", SPAM)
+    wait_until(queued)[0].rename("queues/spam/cur/name" + flags)
+    deliver(box, "name", SPAM + b" again")
+    wait_until(queued)
+    assert len(mailbox.Maildir("queues/spam", create=False)) == 2
+
+
+def test_status_and_metrics_count_messages_and_not_files(model, daemon):
+    flagger("run", "--stdin", "--model", model, stdin=f"{SPAM_TEXT}\n".encode() * 300)
+    Path("queues/spam/new/one").write_bytes(SPAM)
+    deliver(maildir("inbox"), "waiting.jsonl", b'"a"\n"b"')
+    status = json.loads(flagger("status", "--json").stdout)
+    assert (status["queues"]["spam"]["depth"], status["inbox"]["depth"]) == (301, 2)
+    server = daemon("--model", model, "--http", "0", "--no-inbox")
+    for _ in range(2):
+        assert 'flagger_queue_depth{queue="spam"} 301.0' in server.http("/metrics")[1]
+
+
+@pytest.mark.parametrize(
+    "setting, meant",
+    [
+        ("discard: [claen]", "Did you mean clean?"),
+        ("discard: [ham]", "Did you mean clean?"),
+        ("retention: {Spam: 7d}", "Did you mean spam?"),
+        ("thresholds: {upper: {spm: 0.9}}", "Did you mean spam?"),
+        ("thresholds: {upper: {unsure: 0.9}}", "none of flagged, spam"),
+    ],
+)
+def test_a_misspelt_verdict_in_the_config_is_named(setting, meant):
+    Path("config.yaml").write_text(setting)
+    for command in "run", "status":
+        assert meant in flagger(command, code=2).stderr.decode()
+
+
+def test_a_label_that_is_still_to_be_taught_is_named_and_stops_nothing():
+    Path("config.yaml").write_text("retention: {scam: 7d, flagged: 7d}")
+    (warning,) = flagger("filter").stderr.splitlines()
+    assert b"'scam'" in warning
+
+
+def test_an_mbox_and_a_table_in_the_inbox_keep_every_mail_and_cell(model):
+    box, mails = maildir("inbox"), [mail(SPAM_TEXT + "\n"), mail(CLEAN_TEXT + "\n")]
+    separator = b"From sender@example.com Mon Jan  4 10:00:00 2027\n"
+    deliver(box, "a.mbox", b"\n".join(separator + each for each in mails))
+    deliver(box, "n" * 251 + ".csv", f"id,room,text\n7,lobby,{SPAM_TEXT}\n".encode())
+    packed = gzip.compress(b"".join(b"%s %d\n" % (SPAM_TEXT.encode(), n) for n in range(50_000)))
+    deliver(box, "cut.log.gz", packed[:-500])
+    previewed = records(flagger("run", "--once", "--dry-run", "--model", model).stderr)
+    assert {"a.mbox:1", "a.mbox:2", "cut.log.gz"} <= {event.get("id") for event in previewed}
+    flagger("run", "--once", "--model", model)
+    clean, failed, spam, rows = queued()
+    assert (clean.name, spam.name) == ("a.mbox.2.eml", "a.mbox.1.eml")
+    assert [each.read_bytes().removeprefix(separator) for each in (spam, clean)] == mails
+    assert records(rows.read_bytes())[0]["message"] == {
+        "id": "7",
+        "room": "lobby",
+        "text": SPAM_TEXT,
+    }
+    assert (failed, failed.read_bytes()) == (Path("queues/failed/new/cut.log.gz"), packed[:-500])
+
+
+STUCK = """
+import time
+from flagger.daemon import service
+from flagger.sinks import delivery
+service.STALLED_SECONDS = 0.2
+deliver = delivery.deliver_files
+def stuck(*arguments):
+    while not os.path.exists("go on"):
+        time.sleep(0.01)
+    deliver(*arguments)
+delivery.deliver_files = stuck
+"""
+
+
+def test_a_daemon_that_is_stuck_on_a_batch_is_not_ready(model, daemon):
+    box = maildir("inbox")
+    running = daemon("--model", model, "--http", "0", command=with_fault(STUCK))
+    deliver(box, "a", SPAM)
+    wait_until(lambda: running.http("/readyz") == (503, {"error": "stuck on a batch"}))
+    Path("go on").touch()
+    wait_until(lambda: queued() and running.http("/readyz")[0] == 200)

@@ -3,9 +3,11 @@ import base64
 import contextlib
 import json
 import os
+import signal
 import socket
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openapi_spec_validator
@@ -242,3 +244,19 @@ def test_nothing_listens_unless_asked_and_mistakes_are_named(model, daemon):
     without_extra = with_fault("import sys; sys.modules['aiohttp'] = None")
     assert b'".[http]"' in flagger("run", "--http", "0", command=without_extra, code=1).stderr
     assert daemon("--http", "0", "--no-inbox").events("ready")[0]["source"] is None
+
+
+def test_large_requests_that_never_end_hold_up_no_smaller_one(model, daemon):
+    server = daemon("--model", model, "--http", "0", "--spamd", "0")
+    huge, large = (mail(SPAM_TEXT + " the" * words) for words in (400_000, 50_000))
+    assert server.http("/v1/check", huge)[1]["verdict"] == "spam"
+    (reader,) = server.children()
+    os.kill(reader, signal.SIGSTOP)
+    with ThreadPoolExecutor(4) as threads:
+        held = [threads.submit(server.http, "/v1/check", huge) for _ in range(4)]
+        for raw in large, mail(SPAM_TEXT):
+            assert server.http("/v1/check", raw)[1]["verdict"] == "spam"
+            assert b"Spam: True" in server.exchange("spamd", b"CHECK SPAMC/1.5\r\n\r\n" + raw)
+        assert not any(each.done() for each in held)
+        os.kill(reader, signal.SIGKILL)
+        assert [each.result()[1]["verdict"] for each in held] == ["spam"] * 4

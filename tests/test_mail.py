@@ -244,6 +244,6 @@ def test_the_pass_through_asks_for_a_retry_when_the_model_is_missing():
 
 
 def test_the_pass_through_asks_for_a_retry_after_an_unforeseen_error():
-    fault = with_fault("from flagger.judge.judge import Judge\nJudge.messages = None")
+    fault = with_fault("from flagger.judge.judge import Judge\nJudge.decide = None")
     done = flagger("filter", "--format", "mail", stdin=mail("hi"), command=fault, code=75)
     assert (done.stdout, b"TypeError" in done.stderr) == (b"", True)

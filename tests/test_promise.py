@@ -15,7 +15,6 @@ import pytest
 from support import (
     CLEAN_TEXT,
     DIE_AT_STEP,
-    POISON,
     SPAM_TEXT,
     deliver,
     flagger,
@@ -73,25 +72,8 @@ def ledger():
     return Ledger()
 
 
-@pytest.mark.parametrize("source", ["folder", "maildir", "batch", "stdin"])
-def test_every_source_delivers_each_message_once_to_the_right_queue(model, queues, ledger, source):
-    Path("config.yaml").write_text("{settle: 0.1, format: jsonl}")
-    arguments, stdin = ["run", "--once", "--model", model, "--queues", queues], b""
-    folder = maildir("inbox") / "new" if source == "maildir" else Path("inbox")
-    folder.mkdir(exist_ok=True)
-    if source == "stdin":
-        arguments, stdin = [*arguments, "--stdin"], ledger.lines(30_000)[1]
-    else:
-        files = [ledger.lines(30_000)] if source == "batch" else [ledger.file() for _ in range(700)]
-        for name, content in files:
-            (folder / name).write_bytes(content)
-    flagger(*arguments, stdin=stdin)
-    ledger.check(queues)
-    assert os.listdir(folder) == []
-    assert all((b"viagra" in e.read_bytes()) == (e.parts[-3] == "spam") for e in queued(queues))
-
-
-def test_a_crash_before_any_step_of_a_move_is_recovered_under_another_model(models, queues, ledger):
+@pytest.mark.parametrize("queues", ["two mounts"], indirect=True)
+def test_a_crash_at_any_step_of_a_copy_is_recovered_under_another_model(models, queues, ledger):
     box = maildir("inbox")
     run = "run", "--once", "--queues", queues, "--model"
     for step in range(1, 100):
@@ -176,27 +158,6 @@ def test_work_waits_for_a_bad_queue_disk_and_resumes(
     ledger.check(queues)
 
 
-@pytest.mark.parametrize("name", ["5.eml", "5.jsonl"])
-def test_a_message_that_kills_the_process_fails_after_three_deaths_alone(model, ledger, name):
-    box = maildir("inbox")
-    for _ in range(9):
-        deliver(box, *ledger.file())
-    poison = json.dumps("poison") if name.endswith("jsonl") else b'"poison"'
-    ledger.sent[json.dumps(poison) if name.endswith("jsonl") else poison] += 1
-    mates = [ledger.lines(2)[1] if name.endswith("jsonl") else b"" for _ in range(2)]
-    deliver(box, "0" + name, mates[0] + b'"poison"' + b"\n" * bool(mates[1]) + mates[1])
-    deaths = 0
-    while flagger(
-        "run", "--once", "--model", model, command=with_fault(POISON), code=None
-    ).returncode:
-        deaths += 1
-        assert deaths < 9
-    assert deaths >= 4
-    ledger.check(Path("queues"))
-    assert [b"poison" in entry.read_bytes() for entry in queued(verdict="failed")] == [True]
-    assert os.listdir(box / "new") == []
-
-
 @pytest.mark.parametrize("step", ["fsync", "replace"])
 def test_a_kill_during_retrain_leaves_the_live_model(model, step):
     shutil.copy(model, "live.npz")
@@ -239,10 +200,9 @@ def test_a_backlog_that_other_processes_parse_survives_their_death(model, ledger
     for number in range(8000):
         deliver(box, *(ledger.file() if number % 1000 else ledger.lines(3)))
     running = daemon("--model", model, ready=False)
-    pid = running.process.pid
-    readers = wait_until(lambda: Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+    readers = wait_until(running.children)
     if victim == "a reader":
-        os.kill(int(readers[0]), signal.SIGKILL)
+        os.kill(readers[0], signal.SIGKILL)
     elif victim == "the daemon":
         running.kill()
         running = daemon("--model", model)
@@ -259,9 +219,8 @@ def test_stopping_the_group_while_readers_start_leaves_nothing_claimed(model, le
     for _ in range(6000):
         deliver(box, *ledger.file())
     running = daemon("--model", model, ready=False, process_group=0)
-    pid = running.process.pid
-    wait_until(lambda: Path(f"/proc/{pid}/task/{pid}/children").read_text())
-    os.killpg(pid, signal.SIGTERM)
+    wait_until(running.children)
+    os.killpg(running.process.pid, signal.SIGTERM)
     assert running.process.wait(60) == 0
     assert not running.events("a reader process died")
     assert len(queued()) + len(list(box.glob("new/[!.]*"))) == 6000

@@ -10,6 +10,7 @@ from support import SPAM_TEXT, records
 from flagger.config import Settings
 from flagger.decode import limits
 from flagger.decode.lines import frame
+from flagger.decode.records import decode_lines
 from flagger.decode.spans import pack
 from flagger.judge.judge import Judge
 from flagger.judge.records import render
@@ -23,11 +24,8 @@ def judge(model):
 
 def output(judge, data, as_json=False):
     blocks = (data[start : start + 65536] for start in range(0, len(data), 65536))
-    return b"".join(
-        p
-        for chunk in frame(blocks)
-        for p in judge.chunk(chunk, "jsonl" if as_json else "lines").records()
-    )
+    batches = (decode_lines(chunk, as_json) for chunk in frame(blocks))
+    return b"".join(piece for each in batches for piece in judge.decide(each).line_records(each))
 
 
 @given(st.lists(st.binary(min_size=1).map(lambda block: b"x" + block)))

@@ -18,10 +18,11 @@ import pytest
 import redis
 from support import (
     CLEAN_TEXT,
+    IMPATIENT_WORKER,
     LABELLED,
-    POISON,
     RELEASED,
     SPAM_TEXT,
+    RedisServer,
     corrected,
     delivered,
     flagger,
@@ -38,53 +39,6 @@ pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs 
 
 MESSAGES = int(os.environ.get("FLAGGER_MESSAGES", "60000"))
 IN = "{flagger}:in"
-IMPATIENT = "from flagger.redis import streams; streams.RECLAIM_SECONDS = 1\n"
-
-
-class Server:
-    def __init__(self, *options, **client):
-        self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}"
-        self.client = redis.Redis("127.0.0.1", self.port, retry=None, protocol=2, **client)
-        self.options = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", *options]
-        Path(str(self.port)).mkdir()
-        self.start()
-
-    def start(self):
-        command = ["redis-server", *map(str, self.options), "--logfile", "log"]
-        self.process = subprocess.Popen(command, cwd=str(self.port))
-        wait_until(self.answers)
-
-    def answers(self):
-        try:
-            return self.client.ping()
-        except redis.ConnectionError:
-            return False
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def add(self, *entries, key=IN):
-        with self.client.pipeline(transaction=False) as pipeline:
-            for entry in entries:
-                pipeline.xadd(key, entry)
-            return pipeline.execute()
-
-    def outputs(self, prefix="{flagger}"):
-        """Each output entry's fields and record, by the id that it had in the input."""
-        found = []
-        for key in self.client.keys(f"{prefix}:[a-z]*"):
-            for _, fields in [] if key.endswith(b":in") else self.client.xrange(key):
-                record = json.loads(fields.pop(b"record"))
-                assert key.decode() == f"{prefix}:{record['verdict']}"
-                found.append((fields.pop(b"source"), (record, fields)))
-        assert len(dict(found)) == len(found)
-        return dict(found)
-
-    def judge(self, text):
-        (id,) = self.add({"text": text})
-        return wait_until(lambda: self.outputs().get(id))[0]
 
 
 @pytest.fixture
@@ -92,7 +46,7 @@ def servers():
     started = []
 
     def start(*options, **client):
-        started.append(Server(*options, **client))
+        started.append(RedisServer(*options, **client))
         return started[-1]
 
     yield start
@@ -163,7 +117,7 @@ def test_retention_and_discard_apply_to_the_outputs(broker, model):
 def test_an_output_that_cannot_be_written_loses_nothing(broker, model, daemon):
     broker.client.set("{flagger}:spam", "in the way")
     ids = broker.add(*({"text": text} for text in [CLEAN_TEXT, SPAM_TEXT] * 5))
-    impatient = with_fault(IMPATIENT)
+    impatient = with_fault(IMPATIENT_WORKER)
     for _ in range(5):
         drain(broker, model, command=impatient, code=1)
     worker = daemon("--redis", broker.url, "--model", model, command=impatient)
@@ -199,22 +153,12 @@ def test_what_two_workers_both_handled_comes_out_once(broker, model, daemon):
     arguments = "--redis", broker.url, "--model", model
     stalled = daemon(*arguments, command=with_fault(STALL), ready=False)
     os.waitpid(stalled.process.pid, os.WUNTRACED)
-    drain(broker, model, command=with_fault(IMPATIENT))
+    drain(broker, model, command=with_fault(IMPATIENT_WORKER))
     assert broker.outputs().keys() == set(ids)
     stalled.send(18)
     ids += broker.add({"text": CLEAN_TEXT})
     wait_until(lambda: not broker.client.xlen(IN))
     assert (stalled.stop(), broker.outputs().keys()) == (0, set(ids))
-
-
-def test_an_entry_that_keeps_killing_workers_fails_and_its_neighbours_do_not(broker, model):
-    ids = broker.add(*({"text": text} for text in [CLEAN_TEXT, "poison", SPAM_TEXT]))
-    deadly = with_fault(IMPATIENT + POISON)
-    codes = [drain(broker, model, command=deadly, code=None).returncode for _ in range(5)]
-    assert [bool(code) for code in codes] == [True] * 4 + [False]
-    outputs = broker.outputs()
-    assert [outputs[id][0]["verdict"] for id in ids] == ["clean", "failed", "spam"]
-    assert outputs[ids[1]][1] == {b"text": b"poison"}
 
 
 def cluster_of_three(servers, *options):
@@ -236,7 +180,7 @@ def test_every_id_comes_out_once_under_kills_and_a_restart(servers, model, daemo
     nodes = cluster_of_three(servers, *durable) if is_cluster else {"{a}": servers(*durable)}
     prefixes = [f"--redis-prefix={prefix.strip('{}')}" for prefix in nodes]
     # The long run waits as long for a dead worker's entries as users do.
-    command = with_fault("" if "FLAGGER_MESSAGES" in os.environ else IMPATIENT)
+    command = with_fault("" if "FLAGGER_MESSAGES" in os.environ else IMPATIENT_WORKER)
     choose, sent, failures = random.Random(0), Counter(), []
 
     def start():

@@ -2,6 +2,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from flagger.cli import options
 from flagger.cli.terminal import warn, write_out
@@ -28,15 +29,13 @@ def command(
     model: Path | None,
 ) -> None:
     """Score files, folders, mboxes or the rows of a table. Moves nothing."""
-    from flagger.cli import verdict_views
-    from flagger.daemon.checking import check_paths
-    from flagger.decode.options import ReadOptions
+    from flagger.cli import checking
     from flagger.judge.live import load_judge
 
     loaded = load_config(config, model=model, text_fields=text_fields)
-    view = verdict_views.as_json if as_json else verdict_views.as_text
-    reading = ReadOptions(loaded.settings.text_fields, encoding=encoding)
+    view = checking.as_json if as_json else checking.as_text
+    reading = replace(loaded.settings.read_options, encoding=encoding)
     judge = load_judge(loaded, warn)
     describe = partial(view, judge, user or EVERYONE, explain)
-    for report in check_paths(paths, reading, describe, judge.needs_origins):
+    for report in checking.check_paths(paths, reading, describe, judge.needs_origins):
         write_out(report)

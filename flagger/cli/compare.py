@@ -39,9 +39,9 @@ def command(
     recipes = [find_recipe(name) for name in names or RECIPES if names or name != "logs"]
 
     from flagger.cli.terminal import Console
-    from flagger.daemon.stream import worker_count
     from flagger.training.corpus import parse_sources, read_corpus
     from flagger.training.evaluate import compare
+    from flagger.workers import worker_count
 
     console = Console(to_stderr=as_json)
     corpus = read_corpus(parse_sources(loaded, specs, **reading), console.read_one)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from flagger.cli import options
-from flagger.cli.terminal import warn, write_out
+from flagger.cli.terminal import warn
 from flagger.config import load_config
 from flagger.errors import FlaggerError, TryAgain, describe
 
@@ -34,7 +34,7 @@ def command(
         from flagger.daemon.filtering import filter_lines
 
         loaded = load_config(config, model=model, format=format, **flags)
-        filter_lines(loaded, only, write_out, warn)
+        filter_lines(loaded, only, warn)
     elif only:
         raise click.UsageError("--only works on lines; --format mail passes every mail through")
     else:

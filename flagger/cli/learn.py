@@ -1,5 +1,6 @@
 """`learn` and `forget`. Mail clients call these, so they load no model."""
 
+import contextlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ import click
 from flagger.cli import options
 from flagger.cli.options import sharing_corrections
 from flagger.config import Config, load_config
+from flagger.errors import Unreadable
 from flagger.message import EVERYONE, Message
 
 _paths = click.argument("paths", nargs=-1, metavar="PATH...")
@@ -68,13 +70,14 @@ def forget(
 def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) -> Iterator[Message]:
     from flagger.decode.files import Item, read_bytes, read_file
     from flagger.decode.folders import files_of
-    from flagger.decode.journal import text_of_line
     from flagger.decode.options import options_for
     from flagger.state.store import teachable
 
     if not paths and not texts:
         raise click.UsageError("name a PATH, or - for stdin, or give --text")
-    items = [Item("--text", Message(text_of_line(text.encode(errors="replace")))) for text in texts]
+    items = [
+        Item("--text", Message(_text_of_line(text.encode(errors="replace")))) for text in texts
+    ]
     if "-" in paths:
         items.append(Item("stdin", read_bytes(sys.stdin.buffer.read(), keep_raw=True)))
     reading = options_for(config.settings.format, config.settings.text_fields)
@@ -88,3 +91,13 @@ def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) ->
 
 def _is_empty(message: object) -> bool:
     return isinstance(message, Message) and not message.fields and not message.text.strip()
+
+
+def _text_of_line(line: bytes) -> bytes:
+    """The line itself, unless it is a journal record."""
+    from flagger.decode.json_text import parse_json, record_text
+
+    with contextlib.suppress(Unreadable):
+        if isinstance(record := parse_json(line), dict) and "MESSAGE" in record:
+            return record_text(record)
+    return line

@@ -67,8 +67,8 @@ def command(
         raise click.UsageError("--once and --dry-run answer no clients")
     signals = Signals()  # before the slow imports, so that an early SIGHUP is not fatal
 
-    from flagger.daemon.main import Wishes, run
+    from flagger.daemon.main import RunMode, run
     from flagger.daemon.service import Service
 
     service = Service(partial(load_config, config, **flags), signals, dry_run)
-    run(service, Wishes(stdin, bool(flags["inbox"]), no_inbox, once, cursor_file))
+    run(service, RunMode(stdin, bool(flags["inbox"]), no_inbox, once, cursor_file))

@@ -7,8 +7,8 @@ import click
 import msgspec
 
 from flagger.cli import options
-from flagger.cli.terminal import harmless
-from flagger.config import Config, load_config
+from flagger.cli.terminal import harmless, warn
+from flagger.config import Config, check_verdict_names, load_config
 from flagger.errors import FlaggerError, describe
 from flagger.message import FIXED_VERDICTS
 
@@ -27,13 +27,14 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     """Show the live model, the last retrain, any drift, and what waits in each queue."""
     from flagger.model.metadata import STARTER, live_path, read_metadata
     from flagger.sinks.backlog import backlog
-    from flagger.sinks.queues import Queues
+    from flagger.sinks.folders import Queues
     from flagger.sources.inbox.folder import watched_folder
     from flagger.state.model_store import last_retrain
 
     loaded = load_config(config, **flags)
     path = live_path(loaded)
     metadata = read_metadata(path)
+    check_verdict_names(loaded, metadata.labels, warn)
     cuts = metadata.thresholds.overridden(loaded.settings.thresholds)
     inbox = backlog(watched_folder(loaded.inbox))
     queues = {queue.path.name: backlog(queue.new) for queue in Queues(loaded.queues).existing()}

@@ -1,31 +1,35 @@
 """`filter` as a long-running process: it follows the model, and stops cleanly."""
 
 import signal
-import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
 
 from flagger.config import Config
+from flagger.daemon.runner import Host, Runner
 from flagger.daemon.signals import Signals
-from flagger.daemon.stream import judge_stream
-from flagger.disk import widen_pipe
 from flagger.errors import ConfigError, FlaggerError
 from flagger.judge.judge import Judge
 from flagger.judge.live import LiveJudge
 from flagger.judge.sampling import sampler_for
-from flagger.judge.verdicts import Judged
-from flagger.sinks.delivery import Pieces
-from flagger.sources.stdin import LineSource
+from flagger.sinks.stdout import StdoutSink
+from flagger.sources.stdin import StdinSource
 
 _STALLED_READER_SECONDS = 2
 
 
-class _FilterSignals(Signals):
-    def __init__(self) -> None:
+class _Filter(Signals, Host):
+    def __init__(self, live: LiveJudge) -> None:
         inherited = signal.getsignal(signal.SIGHUP)  # ignored under nohup
         super().__init__()
         signal.signal(signal.SIGHUP, inherited)
         self.received = 0
+        self._live = live
+
+    def current(self) -> Judge:
+        return self._live.current()
+
+    def is_stopping(self) -> bool:
+        return self.stop
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         self.stop, self.received = True, number
@@ -39,33 +43,18 @@ def _die_of(number: int) -> None:
     signal.raise_signal(number)
 
 
-def filter_lines(
-    config: Config,
-    only: Sequence[str],
-    write: Callable[[bytes | memoryview], None],
-    warn: Callable[[str], None],
-) -> None:
+def filter_lines(config: Config, only: Sequence[str], warn: Callable[[str], None]) -> None:
+    """Judge stdin's lines, and write to stdout."""
+
     def report(news: Judge | FlaggerError) -> None:
         if isinstance(news, FlaggerError):
             warn(f"keeping what is in use: {news}")
 
-    def finish(judged: Judged) -> Pieces:
-        return judged.input_lines(only) if only else judged.records()
-
-    live = LiveJudge(config, report, sampler_for(config, warn))
-    verdicts = live.current().verdicts
+    live = LiveJudge(config, report, warn, sampler_for(config, warn))
+    verdicts = live.current().verdict_names
     if unknown := [verdict for verdict in only if verdict not in verdicts]:
         raise ConfigError(f"--only {unknown[0]}: this model's verdicts are {', '.join(verdicts)}")
-    signals, source = _FilterSignals(), LineSource(sys.stdin.fileno())
-    widen_pipe(sys.stdout.fileno())
-    for pieces in judge_stream(
-        source,
-        live.current,
-        finish,
-        lambda: signals.stop,
-        lambda: signals.wait(1, source.descriptor),
-    ):
-        for piece in pieces:
-            write(piece)
-    if signals.received:
-        _die_of(signals.received)  # exit 0 would claim that all the input was filtered
+    host = _Filter(live)
+    Runner(host, StdinSource(wakeup=host), StdoutSink(only), once=True).run()
+    if host.received:
+        _die_of(host.received)  # exit 0 would claim that all the input was filtered

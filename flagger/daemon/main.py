@@ -1,15 +1,28 @@
-"""Starts the listeners that were asked for, and the loop that suits the source."""
+"""Puts `run` together: the listeners that were asked for, and a runner for each source.
+
+Each runner has a thread. The main thread is left with signals, reloads and the watchdog.
+"""
 
 import contextlib
+import os
+import secrets
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from flagger import disk
 from flagger.config import Settings
+from flagger.daemon.runner import Runner
 from flagger.daemon.service import Service
 from flagger.errors import ConfigError
+from flagger.sinks.log import LogSink
+from flagger.sinks.queues import QueueSink
+from flagger.sinks.sink import Sink
+from flagger.sources.source import Source
 
 
-class Wishes(NamedTuple):
+class RunMode(NamedTuple):
     """What only the command line can say."""
 
     stdin: bool
@@ -19,42 +32,80 @@ class Wishes(NamedTuple):
     cursor_file: Path | None
 
 
-def run(service: Service, wishes: Wishes) -> None:
-    config = service.config
-    settings = config.settings
+def run(service: Service, mode: RunMode) -> None:
+    """Serve until a signal says stop, or until a source ends."""
+    settings = service.config.settings
     # A one-off run shares its config with the daemon, whose addresses are taken.
-    listens = (settings.spamd or settings.http) and not (wishes.once or service.dry_run)
-    if wishes.no_inbox and not listens:
+    listens = bool(settings.spamd or settings.http) and not (mode.once or service.dry_run)
+    if mode.no_inbox and not listens:
         raise ConfigError("--no-inbox leaves nothing to do without --spamd or --http")
-    has_inbox = settings.inbox != Settings().inbox or config.inbox.exists()
     with contextlib.ExitStack() as stack:
         if listens:
             from flagger.daemon.listening import listening
 
             stack.enter_context(listening(service))
-        if wishes.stdin:
-            from flagger.daemon.stdin_loop import StdinLoop
-
-            StdinLoop(service, wishes.cursor_file).run()
-        elif service.dry_run:
-            from flagger.daemon.dry_run import watch_inbox
-
-            watch_inbox(service, wishes.once)
-        elif settings.redis and not (wishes.inbox or wishes.no_inbox):
-            from flagger.daemon.worker import work
-
-            work(service, wishes.once)
-        elif wishes.no_inbox or (listens and not has_inbox):
-            _only_listen(service)
-        else:
-            from flagger.daemon.inbox_loop import InboxLoop
-
-            InboxLoop(service, wishes.once).run()
+        pairs = _sources_and_sinks(service, mode, listens)
+        _supervise(service, [Runner(service, *pair, mode.once or mode.stdin) for pair in pairs])
 
 
-def _only_listen(service: Service) -> None:
-    service.prepare_queues(create=False)
-    service.announce(None)
-    while not service.signals.stop:
-        service.wait()
-    service.notifier.stopping()
+def _sources_and_sinks(service: Service, mode: RunMode, listens: bool) -> list[tuple[Source, Sink]]:
+    config, settings = service.config, service.config.settings
+    if settings.redis and not (mode.stdin or mode.inbox or mode.no_inbox or service.dry_run):
+        return _streams(service, mode.once)
+    has_inbox = settings.inbox != Settings().inbox or config.inbox.exists()
+    if mode.no_inbox or (listens and not has_inbox and not mode.stdin):
+        service.keep_queues(create=False)
+        return []
+    queues = QueueSink(lambda: service.queues, service.meter, service.is_stopping)
+    if not service.dry_run:
+        service.keep_queues(create=True)
+    if mode.stdin:
+        from flagger.sources.stdin import StdinSource
+
+        if service.dry_run:
+            return [(StdinSource(), LogSink())]
+        return [(StdinSource(mode.cursor_file), queues)]
+    from flagger.sources.inbox.source import InboxSource
+
+    if service.dry_run:
+        return [(InboxSource(lambda: service.config, None), LogSink())]
+    if not mode.once:
+        disk.make_folder(config.inbox)
+    return [(InboxSource(lambda: service.config, queues.recover), queues)]
+
+
+def _streams(service: Service, once: bool) -> list[tuple[Source, Sink]]:
+    from flagger.redis.connection import shards
+    from flagger.redis.entries import StreamSink
+    from flagger.redis.following import Follower
+    from flagger.redis.source import StreamSource
+
+    name = service.details["worker"] = (
+        f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+    )
+    follower, sink = Follower(service), StreamSink(lambda: service.config, service.meter)
+    return [(StreamSource(shard, name, follower, once), sink) for shard in shards(service.config)]
+
+
+def _supervise(service: Service, runners: list[Runner]) -> None:
+    service.runners, signals = runners, service.signals
+    if not runners:
+        service.opened()
+    service.attend()
+    with ThreadPoolExecutor(len(runners) or 1) as threads:
+        running = [threads.submit(runner.run) for runner in runners]
+        for future in running:
+            future.add_done_callback(lambda _: signals.wake())
+        try:
+            while not signals.stop:
+                done = [future for future in running if future.done()]
+                if done and (done == running or any(future.exception() for future in done)):
+                    break
+                service.wait()
+        finally:
+            signals.stop = True
+            service.notifier.stopping()
+            for runner in runners:
+                runner.source.wakeup.wake()
+    for future in running:
+        future.result()

@@ -1,22 +1,20 @@
-"""Turns signals into flags that the main loop reads between batches."""
+"""Turns signals into flags that are read between batches."""
 
-import contextlib
-import os
-import select
 import signal
 from types import FrameType
 
-HANDLED = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+from flagger.disk import Wakeup
 
 
-class Signals:
+class Signals(Wakeup):
+    """A signal also ends its `wait`."""
+
     def __init__(self) -> None:
+        super().__init__()
         self.stop = False
         self.reload = False
-        self._reader, self._writer = os.pipe()
-        os.set_blocking(self._writer, False)
         signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
-        for number in HANDLED:
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             signal.signal(number, self._note)
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
@@ -26,16 +24,6 @@ class Signals:
             self.stop = True
 
     def request_stop(self) -> None:
+        """Stop the daemon, from any thread."""
         self.stop = True
         self.wake()
-
-    def wake(self) -> None:
-        """End a `wait`, from any thread."""
-        with contextlib.suppress(BlockingIOError):
-            os.write(self._writer, b"\0")
-
-    def wait(self, seconds: float, *descriptors: int) -> None:
-        """Until a signal, a `wake`, or input on one of the descriptors."""
-        ready, _, _ = select.select([self._reader, *descriptors], [], [], max(seconds, 0))
-        if self._reader in ready:
-            os.read(self._reader, 1 << 16)

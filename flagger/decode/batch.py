@@ -1,12 +1,16 @@
-"""Messages in the form that kernels take."""
+"""A batch of decoded messages, as the judge and its kernels take it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from flagger.decode.lines import LongLine
 from flagger.decode.spans import Ints, Spans, pack
-from flagger.message import Message
+from flagger.errors import Unreadable
+from flagger.message import NO_ORIGIN, Message, Origin
 
 _OVERLAP_BYTES = 1024
 
@@ -58,3 +62,45 @@ class Batch(NamedTuple):
             Spans(fields.data, fields.starts[every_row], fields.ends[every_row]),
             np.append(np.arange(self.size), self.owners)[every_row[self.size :]],
         )
+
+
+@dataclass
+class InputLines:
+    """The lines that a batch came from."""
+
+    raw: Spans
+    """Each line byte for byte."""
+    wrapped: Spans
+    """What each verdict record wraps: the line as UTF-8, without its ending."""
+    is_json: NDArray[np.bool_]
+    originals: dict[int, bytes]
+    """The lines that were not UTF-8."""
+
+
+@dataclass
+class Decoded:
+    """What the decoder gives every entrance. A row that cannot be read is empty, with an error."""
+
+    batch: Batch
+    errors: dict[int, str]
+    messages: Sequence[Message] = ()
+    """Lines have none, so that they need no Python object each."""
+    records: Sequence[Any] = ()
+    """The JSON of each row, if it is of lines that were read as JSON."""
+    users: Sequence[str] = ()
+    """Whose each message is, where that is known."""
+    lines: InputLines | LongLine | None = None
+
+    @classmethod
+    def of(cls, messages: Sequence[Message | Unreadable], users: Sequence[str] = ()) -> "Decoded":
+        """Put single messages together."""
+        errors = {row: str(m) for row, m in enumerate(messages) if isinstance(m, Unreadable)}
+        readable = [Message(b"") if isinstance(m, Unreadable) else m for m in messages]
+        return cls(Batch.of(readable), errors, readable, users=users)
+
+    def message(self, row: int) -> Message:
+        """Return one row as a message."""
+        if self.messages:
+            return self.messages[row]
+        origin = Origin(record=self.records[row]) if self.records else NO_ORIGIN
+        return Message(self.batch.texts.item(row), origin=origin)

@@ -78,11 +78,6 @@ class Item(NamedTuple):
     label: str | None = None
 
 
-def is_batch(name: str) -> bool:
-    """Whether a file in a queue holds verdict records, and not one message."""
-    return name.lower().endswith((".jsonl", ".ndjson"))
-
-
 def read_limited(file: IO[bytes], head: bytes = b"") -> bytes:
     """A whole message from a seekable file, of which `head` has been read."""
     head = head or file.read(_HEAD_BYTES)

@@ -11,6 +11,11 @@ def is_ignored(name: str) -> bool:
     return name.startswith(".") or name.endswith((".tmp", ".part"))
 
 
+def is_batch(name: str) -> bool:
+    """Tell whether a file in a queue holds verdict records, and not one message."""
+    return name.lower().endswith((".jsonl", ".ndjson"))
+
+
 def is_maildir(path: Path) -> bool:
     return (path / "new").is_dir() and ((path / "cur").is_dir() or (path / "tmp").is_dir())
 

@@ -29,6 +29,11 @@ class LongLine:
         self._file.seek(0)
         return iter(partial(self._file.read, 3 << 18), b"")  # base64 works in threes
 
+    def whole(self) -> Iterator[bytes]:
+        """Yield the line as it came."""
+        yield from self.blocks()
+        yield b"\n" * self.has_newline
+
     def texts(self) -> Iterator[str]:
         return codecs.iterdecode(self.blocks(), "utf-8", "replace")
 

@@ -1,76 +1,64 @@
-"""Reads a chunk of plain or JSON lines: one record for each line, whatever the line holds."""
+"""Decodes plain or JSON lines: one message for each line, whatever the line holds.
+
+A plain line never becomes a Python object, which is where the speed of `filter` comes from.
+"""
 
 import codecs
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from flagger.decode import limits
+from flagger.decode.batch import Batch, Decoded, InputLines
 from flagger.decode.charsets import decode_saved, is_utf8
-from flagger.decode.json_text import parse_each
+from flagger.decode.json_text import parse_each, record_text, unwrapped
+from flagger.decode.lines import Chunk, LongLine
 from flagger.decode.spans import Spans, pack, split_lines
 from flagger.errors import Unreadable
 
 
-@dataclass
-class Records:
-    lines: Spans
-    """The input lines, byte for byte."""
-    messages: Spans
-    """What each verdict record wraps: the line as UTF-8, without its ending."""
-    is_json: NDArray[np.bool_]
-    texts: Spans
-    """What is scored."""
-    parsed: list[Any] = field(default_factory=list)
-    """If they were read as JSON."""
-    errors: dict[int, str] = field(default_factory=dict)
-    originals: dict[int, bytes] = field(default_factory=dict)
-    """The lines that were not UTF-8."""
-
-
-def read_lines(chunk: bytes) -> Records:
+def decode_lines(chunk: Chunk, are_json: bool, text_fields: Sequence[str] = ()) -> Decoded:
+    """Decode a run of whole lines."""
+    if isinstance(chunk, LongLine):
+        decoded = Decoded.of([limits.past_limit(limits.LINE_BYTES, "bytes in a line")])
+        decoded.lines = chunk
+        return decoded
     lines = split_lines(chunk)
-    return _read(chunk, lines, _trimmed(lines))
+    return _decode(chunk, lines, _trimmed(lines), are_json, text_fields)
 
 
-def read_items(items: list[bytes], are_json: bool) -> Records:
-    """Texts that need no framing, and so may hold line breaks."""
+def decode_items(items: list[bytes], are_json: bool, text_fields: Sequence[str] = ()) -> Decoded:
+    """Decode texts or JSON records that came one by one, and so may hold line breaks."""
     chunk, lengths = b"\n".join([*items, b""]), np.fromiter(map(len, items), np.int64, len(items))
     ends = np.cumsum(lengths + 1) - 1
     spans = Spans(np.frombuffer(chunk, np.uint8), ends - lengths, ends)
-    return _read(chunk, spans, _trimmed(spans) if are_json else spans)
+    return _decode(chunk, spans, _trimmed(spans) if are_json else spans, are_json, text_fields)
 
 
-def _read(chunk: bytes, lines: Spans, messages: Spans) -> Records:
-    records = Records(lines, messages, np.zeros(len(lines.ends), np.bool_), messages)
-    if not is_utf8(chunk):
-        _transcode(records)
-    records.texts = records.messages
-    return records
-
-
-def read_json(records: Records, text_of: Callable[[Any], bytes]) -> None:
-    """Take each text for a JSON record, and put the text within in its place.
-
-    `text_of` must raise Unreadable for what is no JSON value.
-    """
-    records.is_json[:] = True
-    lines, texts = records.texts.items(), list[bytes]()
-    records.parsed, mended = parse_each(lines)
+def _decode(
+    chunk: bytes, raw: Spans, trimmed: Spans, are_json: bool, text_fields: Sequence[str]
+) -> Decoded:
+    lines = InputLines(raw, trimmed, np.full(len(raw.ends), are_json), {})
+    errors = {} if is_utf8(chunk) else _transcode(lines)
+    if not are_json:
+        return Decoded(Batch.of_texts(lines.wrapped), errors, lines=lines)
+    items, texts = lines.wrapped.items(), list[bytes]()
+    records, mended = parse_each(items)
     if mended:
-        records.messages = pack([mended.get(row, line) for row, line in enumerate(lines)])
-    rest = iter(records.parsed)
-    while len(texts) < len(records.parsed):
+        lines.wrapped = pack([mended.get(row, item) for row, item in enumerate(items)])
+    rest = iter(records)
+    text_of = (lambda record: record_text(record, text_fields)) if text_fields else record_text
+    while len(texts) < len(records):
         try:
             texts.extend(map(text_of, rest))
         except Unreadable as error:
             row = len(texts)
-            is_json = records.is_json[row] = not isinstance(records.parsed[row], Unreadable)
-            records.errors.setdefault(row, str(error if is_json else records.parsed[row]))
+            is_json = lines.is_json[row] = not isinstance(records[row], Unreadable)
+            errors.setdefault(row, str(error if is_json else records[row]))
             texts.append(b"")
-    records.texts = pack(texts)
+    if b'"verdict"' in chunk:
+        records = [unwrapped(record, text_fields) for record in records]
+    return Decoded(Batch.of_texts(pack(texts)), errors, records=records, lines=lines)
 
 
 def _trimmed(lines: Spans) -> Spans:
@@ -85,14 +73,16 @@ def _trimmed(lines: Spans) -> Spans:
     return Spans(data, starts, ends)
 
 
-def _transcode(records: Records) -> None:
-    messages = [records.messages.item(row) for row in range(len(records.is_json))]
-    for row, message in enumerate(messages):
-        if not is_utf8(message):
-            records.originals[row] = message
+def _transcode(lines: InputLines) -> dict[int, str]:
+    """Make every line UTF-8, and return the reasons for those that are no text."""
+    items, errors = lines.wrapped.items(), {}
+    for row, item in enumerate(items):
+        if not is_utf8(item):
+            lines.originals[row] = item
             try:
-                messages[row] = decode_saved(message).encode()
+                items[row] = decode_saved(item).encode()
             except Unreadable as error:
-                records.errors[row] = str(error)
-                messages[row] = message.decode(errors="replace").encode()
-    records.messages = pack(messages)
+                errors[row] = str(error)
+                items[row] = item.decode(errors="replace").encode()
+    lines.wrapped = pack(items)
+    return errors

@@ -3,16 +3,17 @@
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flagger.decode.batch import Batch
+from flagger.decode.batch import Decoded
 from flagger.decode.spans import Ints, Spans
 from flagger.features.hashed import fuzzy_hashes
+from flagger.judge.verdicts import Verdicts
 from flagger.message import CLEAN, EVERYONE, Message, names_of
 from flagger.state import database as db
 from flagger.state.likeness import NO_HASH, Hashes, hash_for, key_of, near_copy_keys, sender_key
@@ -80,18 +81,17 @@ class Corrections:
         entries = np.insert(kept, np.searchsorted(kept[_HASH], new[_HASH]), new, axis=1)
         return Corrections(revision, np.ascontiguousarray(entries), list(codes))
 
-    def apply(
-        self, batch: Batch, message: Callable[[int], Message], users: Sequence[str]
-    ) -> Iterator[tuple[int, str]]:
-        """Yield the rows that are corrected, with their labels. `users` may be empty."""
+    def overrule(self, decoded: Decoded, verdicts: Verdicts) -> None:
+        """Give each corrected message its label."""
+        batch, users = decoded.batch, decoded.users
         (data, starts, ends), size, hashes = batch.texts, batch.size, self._entries[_HASH]
         sums = fuzzy_hashes(Spans(data, starts[:size], ends[:size]))
         is_familiar = hashes[np.searchsorted(hashes, sums) % len(hashes)] == sums
         is_mail = batch.fields.ends[:size] > batch.fields.starts[:size]
         for row in np.flatnonzero(is_familiar | is_mail).tolist():
             user = users[row] if users else EVERYONE
-            if label := self._label(message(row), user, is_familiar[row]):
-                yield row, label
+            if label := self._label(decoded.message(row), user, is_familiar[row]):
+                verdicts.overrule(row, label, ("correction", True))
 
     def _label(self, message: Message, user: str, is_familiar: bool) -> str | None:
         """A correction of this very message comes first, and a user's own before everyone's."""

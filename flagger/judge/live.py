@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from flagger.config import Config
+from flagger.config import Config, check_verdict_names
 from flagger.errors import FlaggerError, describe
 from flagger.judge.corrections import Corrections
 from flagger.judge.judge import Judge
@@ -30,13 +30,16 @@ def load_judge(
     corrections = LiveCorrections(config.examples).current(
         lambda error: warn(f"going on without corrections: {error}")
     )
-    return _first_judge(config, corrections, sampler)
+    return _first_judge(config, corrections, sampler, warn)
 
 
-def _first_judge(config: Config, corrections: Corrections, sampler: Sampler | None) -> Judge:
-    judge = Judge(load_model(live_path(config)), config.settings, corrections)
-    judge.warm_up()
-    judge.sampler = sampler  # only now, since the warm-up is not traffic
+def _first_judge(
+    config: Config, corrections: Corrections, sampler: Sampler | None, warn: Callable[[str], None]
+) -> Judge:
+    model = load_model(live_path(config))
+    Judge(model, config.settings, corrections).warm_up()  # with no sampler, since it is no traffic
+    judge = Judge(model, config.settings, corrections, sampler)
+    check_verdict_names(config, judge.verdict_names, warn)
     # Spares the collector numba's many objects, in each pass and at exit.
     gc.freeze()
     return judge
@@ -98,6 +101,7 @@ class LiveJudge:
         self,
         config: Config,
         report: Callable[[Judge | FlaggerError], None],
+        warn: Callable[[str], None],
         sampler: Sampler | None,
         before: "LiveJudge | None" = None,
     ) -> None:
@@ -111,7 +115,7 @@ class LiveJudge:
             self._lock, self._corrections = before._lock, before._corrections
         else:
             self._lock, self._corrections = threading.Lock(), LiveCorrections(config.examples)
-        self._judge = _first_judge(config, self._corrections.last_read, sampler)
+        self._judge = _first_judge(config, self._corrections.last_read, sampler, warn)
         self._pinned_at: float | None = None
 
     def pin(self, model: Model, written: float) -> None:

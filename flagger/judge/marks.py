@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from flagger.decode import limits
-from flagger.decode.files import read_limited
-from flagger.decode.mail import read_message
-from flagger.errors import ConfigError, Unreadable
+from flagger.decode.files import read_bytes
+from flagger.errors import ConfigError
 from flagger.judge.judge import Judge
 from flagger.judge.marking import marked
 from flagger.judge.verdicts import Verdict
@@ -79,9 +78,6 @@ def pass_through(judge: Judge, source: IO[bytes], user: str = EVERYONE) -> Itera
     with tempfile.SpooledTemporaryFile(limits.MESSAGE_BYTES) as mail:
         shutil.copyfileobj(source, mail)
         mail.seek(0)
-        try:
-            verdicts = judge.messages([read_message(read_limited(mail))], [user])
-        except Unreadable as error:
-            verdicts = judge.messages([error])
+        verdicts = judge.messages([read_bytes(mail.read(limits.MESSAGE_BYTES + 1))], [user])
         mail.seek(0)
-        yield from marked(mail, Marks(judge, verdicts.outcomes()[0]).headers())
+        yield from marked(mail, Marks(judge, verdicts.each()[0]).headers())

@@ -3,16 +3,17 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import re2
 
 from flagger.config import Rule
-from flagger.decode.batch import Batch
+from flagger.decode.batch import Decoded
 from flagger.decode.json_text import MISSING, find_field
 from flagger.decode.mime import header_text
 from flagger.errors import ConfigError
+from flagger.judge.verdicts import Verdicts
 from flagger.message import CLEAN, UNSURE, is_label
 
 _VALUES_AT_ONCE = 64
@@ -21,19 +22,24 @@ _WHOLE_VALUE_ANCHOR = re.compile(r"\\[Az]|\(\?\w*-")
 
 
 class Rules:
+    """The stage that applies the config's rules."""
+
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = [(rule, _Pattern(rule)) for rule in rules]
         self.labels = sorted({rule.verdict for rule in rules} - {CLEAN, UNSURE})
 
-    def first_matches(
-        self, batch: Batch, headers: Sequence[Mapping[str, Sequence[str]]], records: Sequence[Any]
-    ) -> dict[int, Rule]:
-        """By row. `headers` and `records` are by row too, or empty if there are none."""
-        found: dict[int, Rule] = {}
+    def overrule(self, decoded: Decoded, verdicts: Verdicts) -> None:
+        """Give each message the verdict of the first rule that it matches."""
+        for row, rule in self.first_matches(decoded).items():
+            verdicts.overrule(row, rule.verdict, ("rule", rule.name))
+
+    def first_matches(self, decoded: Decoded) -> dict[int, Rule]:
+        """Return the first rule that each row matches."""
+        batch, found = decoded.batch, dict[int, Rule]()
         texts = None
         for rule, pattern in self._rules:
             if rule.header or rule.field:
-                rows, values = _values(rule, headers, records)
+                rows, values = _values(rule, decoded)
             else:
                 texts = texts or batch.texts.items()
                 rows = [*range(batch.size), *batch.owners.tolist()]
@@ -77,14 +83,13 @@ def _compile(rule: Rule) -> Any:
         raise wrong(f"its match is not an RE2 pattern: {cause}") from None
 
 
-def _values(
-    rule: Rule, headers: Sequence[Mapping[str, Sequence[str]]], records: Sequence[Any]
-) -> tuple[list[int], list[bytes]]:
+def _values(rule: Rule, decoded: Decoded) -> tuple[list[int], list[bytes]]:
     """Each value of the rule's header or field, and the row that it is from."""
     if rule.header:
-        name = rule.header.lower()
+        name, headers = rule.header.lower(), (m.origin.headers for m in decoded.messages)
         found: Iterable[Any] = ([*map(header_text, each.get(name, ()))] for each in headers)
     else:
+        records = decoded.records or [message.origin.record for message in decoded.messages]
         found = map(find_field, records, itertools.repeat(str(rule.field)))
     rows, values = [], []
     for row, value in enumerate(found):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flagger.config import Config
-from flagger.decode.batch import Batch
+from flagger.decode.batch import Decoded
 from flagger.errors import FlaggerError, describe
 from flagger.features.tokeniser import STRETCH_BYTES
 from flagger.judge.verdicts import Verdicts
@@ -55,11 +55,11 @@ class Sampler:
         self._pause = _SHORTEST_PAUSE_SECONDS
         self._drawing, self._writing = threading.Lock(), threading.Lock()
 
-    def offer(self, model: Model, batch: Batch, verdicts: Verdicts) -> None:
+    def offer(self, model: Model, decoded: Decoded, verdicts: Verdicts) -> None:
         """Draw from the messages of a batch that the model itself decided."""
         if not (model.metadata.is_adjustable and isinstance(scorer := model.scorer, Scorer)):
             return
-        now = time.time()
+        now, batch = time.time(), decoded.batch
         with self._drawing:
             draws = self._chance.standard_exponential(batch.size)
             rows = np.flatnonzero(draws < math.exp(min(now / _AGEING_SECONDS - self._least, 9)))
@@ -117,5 +117,4 @@ def sampler_for(
             config.traffic.unlink()
         return None
     has_place = may_create_state or os.access(config.traffic.parent, os.W_OK)
-    is_log = config.settings.format in ("log", "journal")
-    return Sampler(config, warn) if has_place and not is_log else None
+    return Sampler(config, warn) if has_place and not config.settings.reads_logs else None

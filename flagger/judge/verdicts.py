@@ -1,16 +1,16 @@
-"""A batch with its verdicts, and the records that say so."""
+"""A batch's verdicts, and the records that say so."""
 
 import base64
 import json
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flagger.decode.batch import Decoded, InputLines
 from flagger.decode.charsets import is_utf8
 from flagger.decode.lines import LongLine
 from flagger.decode.spans import Ints, Spans, pack
@@ -22,7 +22,7 @@ Pieces = Iterable[bytes | memoryview]
 
 
 class Verdict(NamedTuple):
-    """One message's verdict."""
+    """What was decided about one message."""
 
     verdict: str
     score: float
@@ -33,34 +33,42 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Verdicts:
-    """One for each message of a batch."""
+    """What was decided about each message of a batch."""
 
     model_id: str
     names: tuple[str, ...]
     codes: Ints
+    """Each verdict's place in `names`."""
     scores: Doubles
-    """NaN where the verdict is `failed`."""
+    """The score is NaN where the verdict is `failed`."""
     notes: dict[int, tuple[str, object]]
     """Why the model did not decide: an `error`, a `rule` or a `correction`."""
+    members: dict[int, bytes] = field(default_factory=dict)
+    """What else each row's record holds, as JSON."""
     muted: list[int] = field(default_factory=list)
-    """Rows that are not written, such as repeats."""
-    started: float = field(default_factory=time.perf_counter)
-    """When work on the batch began."""
+    """The rows that are not written, such as repeats."""
 
     def overrule(self, row: int, verdict: str, note: tuple[str, object]) -> None:
+        """Replace a verdict, and say why."""
         self.codes[row], self.notes[row] = self.names.index(verdict), note
         self.scores[row] = {CLEAN: 0, UNSURE: 0.5, FAILED: np.nan}.get(verdict, 1)
 
+    def add_member(self, row: int, name: str, value: object) -> None:
+        """Put one more member into a row's record."""
+        self.members[row] = self.members.get(row, b"") + _member(name, value)
+
     def event(self, row: int) -> dict[str, object]:
-        """For a log line."""
+        """Describe a row for a log line."""
         score = {} if self.name(row) == FAILED else {"score": float(self.scores[row])}
         note = dict([self.notes[row]]) if row in self.notes else {}
         return {"verdict": self.name(row), **score, "model": self.model_id, **note}
 
     def name(self, row: int) -> str:
+        """Return a row's verdict."""
         return self.names[int(self.codes[row])]
 
     def rows(self, names: Iterable[str] | None = None) -> Ints:
+        """Return the rows that are to be written, or those of them with one of these verdicts."""
         wanted = set(self.names if names is None else names)
         is_wanted = np.array([name in wanted for name in self.names])
         shown = is_wanted[self.codes]
@@ -68,103 +76,79 @@ class Verdicts:
         return np.flatnonzero(shown)
 
     def counts(self) -> dict[str, int]:
+        """Count the rows that are to be written, by verdict."""
         counts = np.bincount(self.codes[self.rows()]).tolist()
         return {name: count for name, count in zip(self.names, counts, strict=False) if count}
 
-    def outcomes(self) -> list[Verdict]:
+    def each(self) -> list[Verdict]:
+        """Take the batch apart."""
         rows = np.arange(len(self.codes))
         nothing = Spans(pack([]).data, 0 * rows, 0 * rows)
-        records = bytes(self.render("", nothing, rows >= 0, {}, rows)).splitlines()
+        records = bytes(self._render("", nothing, rows >= 0, rows)).splitlines()
         names = map(self.names.__getitem__, self.codes.tolist())
         notes = map(self.notes.get, range(len(rows)))
         return list(map(Verdict, names, self.scores.tolist(), notes, records))
 
-    def path_records(
-        self, paths: Sequence[str], rows: Ints, extras: dict[int, bytes]
-    ) -> memoryview:
+    def path_records(self, paths: Sequence[str]) -> memoryview:
+        """Write the records of files, each of which names its path."""
         names = [os.fsencode(path) for path in paths]
         is_json = np.array([not is_utf8(name) for name in names], np.bool_)
         for row in np.flatnonzero(is_json).tolist():
             names[row] = json.dumps(paths[row]).encode()
-        return self.render("path", pack(names), is_json, extras, rows)
+        return self._render("path", pack(names), is_json, self.rows())
 
-    def render(
+    def line_records(self, decoded: Decoded, only: Iterable[str] | None = None) -> Pieces:
+        """Write the records of lines, each of which wraps its line. They can be read twice."""
+        lines, rows = decoded.lines, self.rows(only)
+        if isinstance(lines, InputLines):
+            return [self._render("message", lines.wrapped, lines.is_json, rows, lines.originals)]
+        if lines is None or not len(rows):
+            return []
+        empty = self._render("message", pack([b""]), np.zeros(1, np.bool_), rows)
+        return _LongRecord(bytes(empty).removesuffix(b'"}\n'), lines)
+
+    def input_lines(self, decoded: Decoded, only: Iterable[str]) -> Pieces:
+        """Return the lines with these verdicts, byte for byte."""
+        lines, rows = decoded.lines, self.rows(only)
+        if isinstance(lines, InputLines):
+            wanted = np.zeros(len(self.codes), np.bool_)
+            wanted[rows] = True
+            data, starts, ends = lines.raw
+            return [data[np.repeat(wanted, ends - starts)].data]
+        return lines.whole() if lines and len(rows) else []
+
+    def _render(
         self,
         key: str,
         messages: Spans,
         is_json: NDArray[np.bool_],
-        extras: dict[int, bytes],
         rows: Ints,
+        originals: dict[int, bytes] | None = None,
     ) -> memoryview:
-        extras = extras | {
-            row: member(*note) + extras.get(row, b"") for row, note in self.notes.items()
-        }
+        extras = {row: _member(*note) for row, note in self.notes.items()}
+        for row, members in self.members.items():
+            extras[row] = extras.get(row, b"") + members
+        for row, original in (originals or {}).items():
+            extras[row] = extras.get(row, b"") + b',"base64":"%s"' % base64.b64encode(original)
         names, model_id = self.names, self.model_id
         return render(
             names, model_id, key, self.codes, self.scores, messages, is_json, extras, rows
         )
 
 
-def member(name: str, value: object) -> bytes:
-    """One more member for a verdict record."""
+def _member(name: str, value: object) -> bytes:
     return f',"{name}":{json.dumps(value, separators=(",", ":"))}'.encode()
 
 
 @dataclass
-class JudgedLines:
-    verdicts: Verdicts
-    lines: Spans
-    messages: Spans
-    is_json: NDArray[np.bool_]
-    texts: Spans
-    extras: dict[int, bytes] = field(default_factory=dict)
-    is_summary: bool = False
+class _LongRecord:
+    """The record of a line past the limit, in pieces of bounded size."""
 
-    def only_row(self, row: int) -> "JudgedLines":
-        """A copy, which does not keep the whole batch in memory."""
-        old = self.verdicts
-        notes = {0: old.notes[row]} if row in old.notes else {}
-        verdicts = Verdicts(old.model_id, old.names, old.codes[[row]], old.scores[[row]], notes)
-        line, message = pack([self.lines.item(row)]), pack([self.messages.item(row)])
-        return JudgedLines(verdicts, line, message, self.is_json[[row]], message)
-
-    def as_summary(self, repeats: int) -> "JudgedLines":
-        """This one line, standing for its repeats."""
-        line = b"[repeated %d times] %s\n" % (repeats, self.lines.item(0).rstrip(b"\r\n"))
-        return replace(
-            self, lines=pack([line]), extras={0: member("repeats", repeats)}, is_summary=True
-        )
-
-    def records(self, only: Iterable[str] | None = None) -> Pieces:
-        rows = self.verdicts.rows(only)
-        return [self.verdicts.render("message", self.messages, self.is_json, self.extras, rows)]
-
-    def input_lines(self, only: Iterable[str]) -> Pieces:
-        wanted = np.zeros(len(self.is_json), np.bool_)
-        wanted[self.verdicts.rows(only)] = True
-        data, starts, ends = self.lines
-        return [data[np.repeat(wanted, ends - starts)].data]
-
-
-@dataclass
-class JudgedLongLine:
-    verdicts: Verdicts
+    start: bytes
     line: LongLine
 
-    def records(self, only: Iterable[str] | None = None) -> Pieces:
-        return self if len(self.verdicts.rows(only)) else []
-
-    def input_lines(self, only: Iterable[str]) -> Pieces:
-        if len(self.verdicts.rows(only)):
-            yield from self.line.blocks()
-            yield b"\n" * self.line.has_newline
-
     def __iter__(self) -> Iterator[bytes]:
-        """The record, in pieces of bounded size."""
-        empty = self.verdicts.render(
-            "message", pack([b""]), np.zeros(1, np.bool_), {}, np.arange(1)
-        )
-        yield bytes(empty).removesuffix(b'"}\n')
+        yield self.start
         is_exact = True
         for text in self.line.texts():
             is_exact &= "\ufffd" not in text
@@ -173,16 +157,3 @@ class JudgedLongLine:
             yield b'","base64":"'
             yield from map(base64.b64encode, self.line.blocks())
         yield b'"}\n'
-
-
-Judged = JudgedLines | JudgedLongLine
-
-
-class Meter:
-    """This one keeps nothing, which suits a daemon that serves no metrics."""
-
-    def judged(self, entrance: str, verdicts: Verdicts) -> None:
-        """A batch is done."""
-
-    def failure(self, kind: str) -> None:
-        pass

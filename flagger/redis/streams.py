@@ -45,37 +45,37 @@ class Consumer:
     def __init__(self, shard: Shard, name: str) -> None:
         self._shard = shard
         self._name = name
-        self._input = shard.key("in")
+        self.input = shard.key("in")
 
     def read(self, count: int, wait_seconds: float) -> list[StreamEntry]:
         block = ("BLOCK", round(wait_seconds * 1000)) if wait_seconds else ()
         command = "XREADGROUP", "GROUP", GROUP, self._name, "COUNT", count, *block
-        streams = self._call(*command, "STREAMS", self._input, ">")
+        streams = self._call(*command, "STREAMS", self.input, ">")
         return list(streams[0][1]) if streams else []
 
     def overdue(self, count: int) -> list[tuple[bytes, int]]:
         """The ids that nobody is working on, with how often each has been handed out."""
         idle = "IDLE", RECLAIM_SECONDS * 1000
-        pending = self._call("XPENDING", self._input, GROUP, *idle, "-", "+", count)
+        pending = self._call("XPENDING", self.input, GROUP, *idle, "-", "+", count)
         return [(id, deliveries) for id, _, _, deliveries in pending]
 
     def claim(self, id: bytes) -> StreamEntry | None:
         """None if another worker was quicker, or a producer has deleted it."""
-        found = self._call("XCLAIM", self._input, GROUP, self._name, RECLAIM_SECONDS * 1000, id)
+        found = self._call("XCLAIM", self.input, GROUP, self._name, RECLAIM_SECONDS * 1000, id)
         if found == [None]:  # how Redis 6 says that it was deleted
-            self._call("XACK", self._input, GROUP, id)
+            self._call("XACK", self.input, GROUP, id)
         return found[0] if found else None
 
     def keep(self, ids: list[bytes]) -> None:
         """Show that they are still being worked on, and have killed nobody."""
-        self._call("XCLAIM", self._input, GROUP, self._name, 0, *ids, "RETRYCOUNT", 1, "JUSTID")
+        self._call("XCLAIM", self.input, GROUP, self._name, 0, *ids, "RETRYCOUNT", 1, "JUSTID")
 
     def count_pending(self) -> int:
-        return int(self._call("XPENDING", self._input, GROUP)[0])
+        return int(self._call("XPENDING", self.input, GROUP)[0])
 
     def finish(self, results: Results) -> int:
         """Write out and acknowledge those that are still pending. Returns their number."""
-        keys = [self._input, *(output_key(self._shard, name) for name in results.verdicts)]
+        keys = [self.input, *(output_key(self._shard, name) for name in results.verdicts)]
         arguments: list[Any] = [GROUP, bytes(results.outputs), *results.ids, *results.records]
         for row, fields in results.carried.items():
             arguments += row + 1, len(fields), *fields
@@ -84,7 +84,7 @@ class Consumer:
     def tidy(self, model_id: str, retention: Mapping[str, float]) -> None:
         """Report this worker's model, and drop what nobody needs any more."""
         outputs = (output_key(self._shard, name) for name in retention)
-        keys = [self._input, self._shard.key("_workers"), *outputs]
+        keys = [self.input, self._shard.key("_workers"), *outputs]
         kept = (round(seconds * 1000) for seconds in retention.values())
         self._call("EVAL", _TIDY, len(keys), *keys, GROUP, self._name, model_id, *kept)
 
@@ -97,7 +97,7 @@ class Consumer:
         except BrokerError as error:
             if not any(word in str(error) for word in ("NOGROUP", "UNBLOCKED", "no such key")):
                 raise
-        self._shard.call("EVAL", _JOIN, 1, self._input, GROUP)
+        self._shard.call("EVAL", _JOIN, 1, self.input, GROUP)
         return self._shard.call(*command)
 
 

@@ -1,29 +1,39 @@
-"""Judges what clients send. Requests that arrive together share one batch."""
+"""Reads and judges what clients send, so that no request holds up another.
+
+Small requests are read on the event loop, and those that arrive together share one batch. A
+larger one is read in another process, and waits only for requests of its own order of size.
+"""
 
 import asyncio
+import bisect
 import itertools
-import time
+import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import structlog
 
 from flagger.config import Config
+from flagger.decode import limits
+from flagger.decode.containers import COMPRESSED
 from flagger.errors import Unreadable
 from flagger.judge.judge import Judge
-from flagger.judge.verdicts import Meter, Verdict
+from flagger.judge.verdicts import Verdict
 from flagger.message import CLEAN, UNSURE, Message
-from flagger.sinks.queues import Queues
+from flagger.sinks.folders import Queues
+from flagger.sinks.sink import Meter
+from flagger.workers import WorkerDied, Workers
 
 log = structlog.get_logger()
 
 Result = TypeVar("Result")
 Messages = Sequence[Message | Unreadable]
 
-# More than this would keep other clients waiting, and goes to a thread.
 _QUICK_BYTES = 128 << 10
+# The size above which each lane takes requests, and its number of workers.
+_LANES = {_QUICK_BYTES: 2, limits.MIB: 1, 8 * limits.MIB: 1}
 # A connection that is already in takes this many turns of the loop to hand over its request.
 _TURNS_TO_GATHER = 6
 
@@ -52,32 +62,61 @@ class _Request(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """What was decided about the messages of one request."""
+
     judge: Judge
     messages: Messages
-    outcomes: list[Verdict]
+    verdicts: list[Verdict]
+
+
+def weight(body: bytes) -> int:
+    """Return the most bytes that reading a body can mean."""
+    return limits.MESSAGE_BYTES if COMPRESSED.match(body) else len(body)
+
+
+class _Lane:
+    def __init__(self, count: int) -> None:
+        self.threads = ThreadPoolExecutor(count)
+        self._workers: Workers[Any] = Workers(operator.call, count)
+
+    def read(self, read: Callable[[], Result]) -> Result:
+        try:
+            result: Result = self._workers.call(read)
+        except WorkerDied:
+            result = self._workers.call(read)  # it may have died while it was idle
+        return result
 
 
 class RequestBatcher:
+    """Each `size` is a request's `weight`."""
+
     def __init__(self, daemon: Daemon) -> None:
         self.daemon = daemon
         self._waiting: dict[str, list[tuple[_Request, asyncio.Future[Answer]]]] = {}
-        self._thread = ThreadPoolExecutor(2)
+        self._lanes = list(map(_Lane, _LANES.values()))
+
+    async def read(self, read: Callable[[], Result], size: int) -> Result:
+        """Decode a request. `read` may go to another process, so it must be fit to pickle."""
+        if size <= _QUICK_BYTES:
+            return read()
+        return await self.run(partial(self._lane(size).read, read), size)
 
     async def run(self, work: Callable[[], Result], size: int) -> Result:
-        """Do work on a message of `size` bytes without holding up other clients."""
+        """Do other work on a request, on a thread if it is large."""
         if size <= _QUICK_BYTES:
             return work()
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        return await asyncio.get_running_loop().run_in_executor(self._lane(size).threads, work)
+
+    def _lane(self, size: int) -> _Lane:
+        return self._lanes[bisect.bisect_left(list(_LANES), size) - 1]
 
     async def ask(
-        self, entrance: str, read: Callable[[], Messages], size: int, user: str
+        self, entrance: str, messages: Messages, size: int, user: str, started: float
     ) -> Answer:
-        """Judge the messages that `read` gives, as this user's."""
-        started = time.perf_counter()
+        """Judge a user's messages. `started` is when the request was taken up."""
+        request, loop = _Request(messages, user), asyncio.get_running_loop()
         if size > _QUICK_BYTES:
-            work = partial(self._judge, entrance, started)
-            return await self.run(lambda: work([_Request(read(), user)])[0], size)
-        request, loop = _Request(read(), user), asyncio.get_running_loop()
+            return (await self.run(partial(self._judge, entrance, started, [request]), size))[0]
         if entrance not in self._waiting:
             self._waiting[entrance] = []
             loop.call_soon(self._gather, entrance, started, _TURNS_TO_GATHER)
@@ -102,13 +141,10 @@ class RequestBatcher:
         judge = self.daemon.current()
         messages = [message for request in requests for message in request.messages]
         verdicts = judge.messages(messages, [user for sent, user in requests for _ in sent])
-        outcomes = verdicts.outcomes()
-        verdicts.started = started
-        self.daemon.meter.judged(entrance, verdicts)
-        names = {outcome.verdict for outcome in outcomes}
-        level = log.info if names - {CLEAN, UNSURE} else log.debug
-        level("answered", id=entrance, verdicts=verdicts.counts(), model=verdicts.model_id)
-        rest = iter(outcomes)
+        counts, rest = verdicts.counts(), iter(verdicts.each())
+        self.daemon.meter.judged(entrance, verdicts, started)
+        level = log.info if counts.keys() - {CLEAN, UNSURE} else log.debug
+        level("answered", id=entrance, verdicts=counts, model=verdicts.model_id)
         return [
             Answer(judge, each, list(itertools.islice(rest, len(each)))) for each, _ in requests
         ]

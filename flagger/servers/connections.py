@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import structlog
 
 from flagger.decode import limits
-from flagger.errors import FlaggerError, describe
+from flagger.errors import FlaggerError, Refusal, describe
 from flagger.servers.addresses import BACKLOG
 
 log = structlog.get_logger()
@@ -25,14 +25,6 @@ _ACCEPTED_AT_ONCE = 12
 # Bodies that are past the small size share the room, so that small ones are never turned away.
 _SMALL_BODY_BYTES = 64 << 10
 _ROOM_BYTES = 512 * limits.MIB
-
-
-class Refusal(FlaggerError):
-    """A request that gets an error. Each protocol has its own code for each HTTP status."""
-
-    def __init__(self, status: int, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
 
 
 def too_large() -> Refusal:

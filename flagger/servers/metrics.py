@@ -11,11 +11,12 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from flagger.judge.verdicts import Meter, Verdicts
+from flagger.judge.verdicts import Verdicts
 from flagger.redis.connection import BrokerError, shards
 from flagger.redis.streams import progress
 from flagger.servers.batcher import Daemon
-from flagger.sinks.backlog import Backlog, backlog
+from flagger.sinks.backlog import Backlog, LineCounts, backlog
+from flagger.sinks.sink import Meter
 from flagger.sources.inbox.folder import watched_folder
 
 _SCORES = np.array([0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, np.inf])
@@ -43,13 +44,14 @@ class Metrics(Meter, Collector):
         # The library's histogram takes one value at a time, and a batch may hold 10,000.
         self._scores, self._score_sum = np.zeros(len(_SCORES), np.int64), 0.0
         self._lock = threading.Lock()
+        self._line_counts: LineCounts = {}
         self._shards = shards(daemon.config) if daemon.config.settings.redis else []
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=registry)
         registry.register(self)
 
-    def judged(self, entrance: str, verdicts: Verdicts) -> None:
-        self._latency.labels(entrance).observe(time.perf_counter() - verdicts.started)
+    def judged(self, entrance: str, verdicts: Verdicts, started: float) -> None:
+        self._latency.labels(entrance).observe(time.perf_counter() - started)
         for verdict, count in verdicts.counts().items():
             self._messages.labels(entrance, verdict).inc(count)
         scores = verdicts.scores[verdicts.scores >= 0]
@@ -76,12 +78,16 @@ class Metrics(Meter, Collector):
             yield GaugeMetricFamily("flagger_model_age_seconds", "Since it was written", age)
         if self._shards:
             yield from self._broker_gauges()
-        queues = {queue.path.name: backlog(queue.new) for queue in daemon.queues.existing()}
+        queues = {
+            queue.path.name: backlog(queue.new, self._line_counts)
+            for queue in daemon.queues.existing()
+        }
         yield from _backlog_gauges("queue", queues)
-        yield from _backlog_gauges("inbox", {"inbox": backlog(watched_folder(daemon.config.inbox))})
+        inbox = backlog(watched_folder(daemon.config.inbox), self._line_counts)
+        yield from _backlog_gauges("inbox", {"inbox": inbox})
 
     def _broker_gauges(self) -> Iterator[Metric]:
-        found, verdicts = {}, self._daemon.current().verdicts
+        found, verdicts = {}, self._daemon.current().verdict_names
         for shard in self._shards:
             with contextlib.suppress(BrokerError):
                 found[shard.prefix] = progress(shard, verdicts)
@@ -100,7 +106,7 @@ class Metrics(Meter, Collector):
 def _backlog_gauges(kind: str, backlogs: dict[str, Backlog]) -> Iterator[Metric]:
     depths = {(name,): waiting.depth for name, waiting in backlogs.items()}
     ages = {(name,): waiting.oldest_seconds or 0 for name, waiting in backlogs.items()}
-    yield _gauge(f"{kind}_depth", "Entries waiting", ["queue"], depths)
+    yield _gauge(f"{kind}_depth", "Messages waiting", ["queue"], depths)
     yield _gauge(f"{kind}_oldest_age_seconds", "The longest wait of an entry", ["queue"], ages)
 
 

@@ -7,25 +7,26 @@ import ipaddress
 import os
 import re
 import socket
+import time
 import zlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple
 
 import structlog
 
 from flagger.decode import limits
-from flagger.decode.mail import read_or_refuse
-from flagger.errors import ConfigError, DataError
+from flagger.decode.files import read_bytes
+from flagger.errors import ConfigError, DataError, Refusal, Unreadable
 from flagger.judge.marking import marked
 from flagger.judge.marks import REQUIRED_POINTS, Marks, recipient
 from flagger.message import CLEAN, EVERYONE, SPAM, Message, user_name
 from flagger.model.explain import explain
 from flagger.servers.addresses import is_local
-from flagger.servers.batcher import Answer, RequestBatcher
+from flagger.servers.batcher import Answer, RequestBatcher, weight
 from flagger.servers.connections import (
     PATIENCE_SECONDS,
     Connections,
-    Refusal,
     own_fault,
     too_slow,
 )
@@ -117,16 +118,15 @@ class Spamd:
         async with self._connections.body(writer.transport, read, length) as mail:
             if length not in (None, len(mail)):
                 raise Refusal(400, f"Content-length is {length}, but {len(mail)} bytes came")
+            batcher, size = self._batcher, weight(mail)
             if request.command == "TELL":
-                writer.write(await asyncio.to_thread(self._tell, request, mail))
+                message = await batcher.read(partial(read_bytes, mail, keep_raw=True), size)
+                writer.write(await asyncio.to_thread(self._tell, request, message))
             else:
-                user = recipient(request.user, log.warning)
-                answer = await self._batcher.ask(
-                    "spamd", lambda: [read_or_refuse(mail)], len(mail), user
-                )
-                writer.write(
-                    await self._batcher.run(lambda: _reply(request, mail, answer), len(mail))
-                )
+                started, user = time.perf_counter(), recipient(request.user, log.warning)
+                message = await batcher.read(partial(read_bytes, mail), size)
+                answer = await batcher.ask("spamd", [message], size, user, started)
+                writer.write(await batcher.run(lambda: _reply(request, mail, answer), size))
             await writer.drain()
 
     def _admit(self, writer: asyncio.StreamWriter, request: _Request) -> None:
@@ -138,7 +138,7 @@ class Spamd:
         if request.command == "TELL" and not self._batcher.daemon.config.settings.allow_tell:
             raise Refusal(501, "TELL is off; start flagger with --allow-tell")
 
-    def _tell(self, request: _Request, mail: bytes) -> bytes:
+    def _tell(self, request: _Request, mail: Message | Unreadable) -> bytes:
         """Nothing is ever reported to a remote database."""
         learns, forgets = ("local" in request.headers.get(name, "") for name in ("set", "remove"))
         label = {"spam": SPAM, "ham": CLEAN}.get(request.headers.get("message-class", ""))
@@ -146,7 +146,7 @@ class Spamd:
             raise Refusal(400, "Set: local needs a Message-class of spam or ham, and no Remove")
         try:
             user = None if request.user is None else user_name(request.user)
-            message = store.teachable(read_or_refuse(mail, keep_raw=True), "the mail")
+            message = store.teachable(mail, "the mail")
         except (ConfigError, DataError) as error:
             raise Refusal(422, str(error)) from None
         examples, done = self._batcher.daemon.config.examples, b""
@@ -209,7 +209,7 @@ class _Inflating:
 
 
 def _reply(request: _Request, mail: bytes, answer: Answer) -> bytes:
-    command, marks = request.command, Marks(answer.judge, answer.outcomes[0])
+    command, marks = request.command, Marks(answer.judge, answer.verdicts[0])
     verdict = f"Spam: {marks.is_spam} ; {marks.points} / {REQUIRED_POINTS}\r\n".encode()
     if command == "CHECK":
         return _OK + verdict + b"\r\n"
@@ -241,7 +241,7 @@ def _marked(mail: bytes, marks: Marks, only_headers: bool) -> bytes:
 
 def _report(marks: Marks, answer: Answer) -> bytes:
     """Plain ASCII, since mail servers copy it into a header."""
-    (message,), ((verdict, _, note, _),) = answer.messages, answer.outcomes
+    (message,), ((verdict, _, note, _),) = answer.messages, answer.verdicts
     lines = [f"flagger: {verdict} ({marks.points} points, {REQUIRED_POINTS} required)"]
     if note:
         lines.append(f"{note[0]}: {note[1]}")

@@ -1,22 +1,22 @@
 """Moves claims into queues exactly once.
 
 On one mount that is a rename. Otherwise the output is staged and sealed, the claim is deleted,
-and the stage is published. Deleting the claim is the commit: recovery drops staged files whose
-claim is still there, and publishes the others.
+and the staged files are published. Deleting the claim is the commit: recovery drops staged files
+whose claim is still there, and publishes the others.
 """
 
 import errno
 import os
-import secrets
 import shutil
-import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection
 
 from flagger import disk
 from flagger.errors import Unreadable
-from flagger.judge.verdicts import Pieces as Pieces
-from flagger.sinks.queues import Queue, Queues, Stage
+from flagger.judge.verdicts import Pieces
+from flagger.sinks.folders import Queue, Queues, Staging
 from flagger.sources.inbox.claims import Claims
+
+_STREAMS = "stream"
 
 
 def recover(claims: Claims, queues: Queues) -> list[str]:
@@ -38,73 +38,56 @@ def deliver_files(
 
 
 def move_files(claims: Claims, queue: Queue, names: list[str], delivered: dict[str, str]) -> None:
+    """Move claims into a queue as they are, noting each new path in `delivered`."""
     try:
         queue.admit(claims.descriptor, names, delivered)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        stage = Stage(queue, claims.source)
+        staging = Staging(queue, claims.source)
         claims.sync()
         for name in names:
-            _copy(claims, name, stage)
-        commit(claims, names, [stage], delivered)
+            _copy(claims, name, staging)
+        commit(claims, names, [staging], delivered)
 
 
-def deliver_records(
-    claims: Claims, queues: Queues, name: str, batches: Iterable[Mapping[str, Pieces]]
-) -> None:
-    """Replace the claim `name` by one file of that name for each verdict among its records."""
-    claims.sync()
-    stages: dict[str, Stage] = {}
-    for batch in batches:
-        for verdict, pieces in batch.items():
-            stage = stages.setdefault(verdict, Stage(queues[verdict], claims.source))
-            with stage.open(name) as file:
-                file.writelines(pieces)
-    commit(claims, [name], stages.values(), {})
+def deliver_stream(queues: Queues, name: str, records: dict[str, Pieces]) -> None:
+    """Put each verdict's records into a file of this name, which no other file may have.
+
+    A verdict leaves `records` once its records are safe, so that a second call repeats nothing.
+    """
+    queues.create([])
+    # Streams share one staging folder, so that any of them can finish what a dead one left.
+    with disk.locked_folder(queues.root):
+        queues.recover(_STREAMS, lambda name: False)
+        for verdict in list(records):
+            staging = Staging(queues[verdict], _STREAMS)
+            with staging.open(name) as file:
+                file.writelines(records[verdict])
+            staging.seal()
+            del records[verdict]
+            staging.publish({})
 
 
-class StreamDelivery:
-    """Puts a stream's records into queues. After an OSError, call `deliver` again."""
-
-    _SOURCE = "stream"
-
-    def __init__(self) -> None:
-        self._unique = secrets.token_hex(4)
-
-    def deliver(self, queues: Queues, batch: dict[str, Pieces]) -> None:
-        """Each verdict leaves `batch` once its records are safe."""
-        queues.create([])
-        # Streams share one stage, so that any of them can finish what a dead one left.
-        with disk.locked_folder(queues.root):
-            queues.recover(self._SOURCE, lambda name: False)
-            for verdict in list(batch):
-                stage = Stage(queues[verdict], self._SOURCE)
-                with stage.open(f"{time.time_ns()}.{self._unique}.jsonl") as file:
-                    file.writelines(batch[verdict])
-                stage.seal()
-                del batch[verdict]
-                stage.publish({})
-
-
-def _copy(claims: Claims, name: str, stage: Stage) -> None:
+def _copy(claims: Claims, name: str, staging: Staging) -> None:
     try:
-        with claims.read(name) as original, stage.open(name) as copy:
+        with claims.read(name) as original, staging.open(name) as copy:
             shutil.copyfileobj(original, copy)
             copy.flush()
-            stage.set_times(name, os.fstat(original.fileno()))
+            staging.set_times(name, os.fstat(original.fileno()))
     except Unreadable as error:
         raise OSError(errno.EACCES, str(error), name) from None
 
 
 def commit(
-    claims: Claims, names: list[str], stages: Collection[Stage], delivered: dict[str, str]
+    claims: Claims, names: list[str], stagings: Collection[Staging], delivered: dict[str, str]
 ) -> None:
-    for stage in stages:
-        stage.seal()
-        stage.sync()
+    """Replace these claims by what has been staged for them."""
+    for staging in stagings:
+        staging.seal()
+        staging.sync()
     for name in names:
         claims.delete(name)
     claims.sync()
-    for stage in stages:
-        stage.publish(delivered)
+    for staging in stagings:
+        staging.publish(delivered)

@@ -1,142 +1,168 @@
-"""The output queues: `QUEUES/<verdict>/{tmp,new,cur}`.
+"""The queues as a sink: files go whole, and lines as files of verdict records."""
 
-An entry appears in `new/` by rename, whole, and never takes the name of one in `new/` or `cur/`.
-What cannot be renamed in directly goes through a `Stage` in `tmp/` first. Every failure is an
-OSError, after which the same call may be tried again.
-"""
-
-import contextlib
-import errno
+import itertools
+import logging
 import os
 import secrets
-import shutil
+import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import IO
+
+import structlog
 
 from flagger import disk
+from flagger.decode.files import Mails
+from flagger.decode.folders import is_batch
+from flagger.errors import FlaggerError, describe
+from flagger.judge.verdicts import Pieces
+from flagger.message import CLEAN, FAILED, UNSURE
+from flagger.sinks import delivery
+from flagger.sinks.folders import Queues, Staging, with_suffix
+from flagger.sinks.log import log_batch
+from flagger.sinks.sink import Judged, Meter, Write
+from flagger.sources.inbox.claims import Claims
+from flagger.sources.inbox.loans import FileEnd, FilePart, WholeFiles
 
-_LONGEST_NAME = 255
+log = structlog.get_logger()
 
-
-class Queue:
-    """With `claimed`, what is admitted goes straight into `cur/`."""
-
-    def __init__(self, path: Path, claimed: bool = False) -> None:
-        self.path = path
-        self.new = path / "new"
-        self.claimed = claimed
-        self.entrance = path / "cur" if claimed else self.new
-
-    def create(self) -> None:
-        for name in "tmp", "new", "cur":
-            disk.make_folder(self.path / name)
-
-    def admit(self, source: int, names: Iterable[str], admitted: dict[str, str]) -> None:
-        """Rename files from the folder `source` into `new/`, noting each in `admitted`."""
-        self.create()
-        # The lock keeps another daemon from choosing the same free name.
-        with disk.locked_folder(self.path), contextlib.ExitStack() as folders:
-            new = folders.enter_context(disk.open_folder(self.new))
-            cur = folders.enter_context(disk.open_folder(self.path / "cur"))
-            entrance = cur if self.claimed else new
-            for name in names:
-                # Entries move from new/ to cur/, so looking in that order cannot miss one.
-                taken = disk.exists(name, new) or disk.exists(name, cur)
-                entry = _unique(name) if taken else name
-                os.rename(name, entry, src_dir_fd=source, dst_dir_fd=entrance)
-                admitted[name] = f"{self.entrance}/{entry}"
-            os.fsync(entrance)
+_ROTATE_AT_BYTES = 32 << 20
+_OLD_LOGS = 4
 
 
-def _unique(name: str) -> str:
-    # A prefix keeps the extension, and a Maildir name's size and flags.
-    prefix = f"{secrets.token_hex(6)}."
-    tail = os.fsencode(name)[len(prefix) - _LONGEST_NAME :]
-    return prefix + tail.decode(errors="ignore")
+class QueueSink:
+    """`queues` says which queues are in use now. At a stop, a stream's last resort is stdout."""
+
+    def __init__(
+        self, queues: Callable[[], Queues], meter: Meter, is_stopping: Callable[[], bool]
+    ) -> None:
+        self._current_queues, self._meter, self._is_stopping = queues, meter, is_stopping
+        self._queues = queues()
+        """Those last written to. A file that is being split, and a recovery, stay with them."""
+        self._stagings: dict[str, Staging] = {}
+        """By verdict, what has been written of the file that is being split."""
+        self._unique = secrets.token_hex(4)
+
+    def recover(self, claims: Claims) -> list[str]:
+        """Settle whatever was under way, and return the claims that still need a verdict."""
+        self._stagings = {}
+        return delivery.recover(claims, self._queues)
+
+    def prepare(self, judged: Judged) -> Write:
+        loan, decoded, verdicts, _ = judged
+        if isinstance(loan, WholeFiles):
+            return partial(self._move_files, loan, judged)
+        if isinstance(loan, FileEnd):
+            return partial(self._commit_parts, loan)
+        kept = [name for name in verdicts.counts() if name not in self._current_queues().discard]
+        if not isinstance(loan, FilePart):
+            records = {name: verdicts.line_records(decoded, [name]) for name in kept}
+            return partial(self._write_stream, records, judged)
+        files: list[tuple[str, str, Pieces]]
+        if isinstance(loan.part, Mails):
+            files = [
+                (verdicts.name(row), with_suffix(loan.name, f".{loan.first + row}.eml"), [raw])
+                for row, raw in enumerate(loan.part.raws)
+                if verdicts.name(row) in kept
+            ]
+        else:
+            entry = loan.name if is_batch(loan.name) else with_suffix(loan.name, ".jsonl")
+            files = [(name, entry, verdicts.line_records(decoded, [name])) for name in kept]
+        return partial(self._stage_part, loan, files, judged)
+
+    def _move_files(self, loan: WholeFiles, judged: Judged) -> None:
+        """Deliver all that can be, and then raise the first OSError."""
+        if self._stagings:
+            self.recover(loan.claims)  # of a file that turned out to be unreadable
+        queues = self._queues = self._current_queues()
+        by_verdict, verdicts = defaultdict(list), judged.verdicts
+        for name, code in zip(loan.names, verdicts.codes.tolist(), strict=True):
+            by_verdict[verdicts.names[code]].append(name)
+        delivered: dict[str, str] = {}
+        errors = []
+        for verdict, names in by_verdict.items():
+            try:
+                delivery.deliver_files(loan.claims, queues, verdict, names, delivered)
+            except OSError as error:
+                errors.append(error)
+        if delivered:
+            loan.claims.sync()
+            verdicts.muted = [row for row, name in enumerate(loan.names) if name not in delivered]
+            self._log_files(loan.names, judged, delivered)
+            self._meter.judged("inbox", verdicts, judged.started)
+        if errors:
+            raise errors[0]
+
+    def _log_files(self, names: list[str], judged: Judged, delivered: dict[str, str]) -> None:
+        verdicts, paths = judged.verdicts, [delivered.get(name, "") for name in names]
+        codes, is_debugging = verdicts.codes.tolist(), log.is_enabled_for(logging.DEBUG)
+        for row in verdicts.rows().tolist():
+            verdict, entry = verdicts.names[codes[row]], paths[row].rpartition("/")[2]
+            if verdict in self._queues.discard:
+                verdicts.add_member(row, "discarded", True)
+            elif entry != names[row]:
+                verdicts.add_member(row, "name", names[row])
+            if verdict not in (CLEAN, UNSURE):
+                level = log.warning if verdict == FAILED else log.info
+                level("routed", id=entry, **verdicts.event(row))
+            elif is_debugging:
+                log.debug("routed", id=entry, **verdicts.event(row))
+        try:
+            _append_to_verdict_log(self._queues.root, bytes(verdicts.path_records(paths)))
+        except OSError as error:
+            log.error("cannot write the verdict log", error=describe(error))
+
+    def _stage_part(
+        self, loan: FilePart, files: Iterable[tuple[str, str, Pieces]], judged: Judged
+    ) -> None:
+        if not self._stagings:
+            self._queues = self._current_queues()
+            loan.claims.sync()
+        for verdict, name, pieces in files:
+            if verdict not in self._stagings:
+                self._stagings[verdict] = Staging(
+                    self._queues[verdict], loan.claims.source, loan.name
+                )
+            with self._stagings[verdict].open(name) as file:
+                file.writelines(pieces)
+        log_batch(judged)
+        self._meter.judged("inbox", judged.verdicts, judged.started)
+
+    def _commit_parts(self, loan: FileEnd) -> None:
+        stagings, self._stagings = self._stagings, {}
+        delivery.commit(loan.claims, [loan.name], stagings.values(), {})
+
+    def _write_stream(self, records: dict[str, Pieces], judged: Judged) -> None:
+        name = f"{time.time_ns()}.{self._unique}.jsonl"
+        try:
+            delivery.deliver_stream(self._current_queues(), name, records)
+        except OSError as error:
+            if not self._is_stopping():
+                raise
+            for piece in itertools.chain.from_iterable(records.values()):
+                disk.write_all(sys.stdout.fileno(), piece)
+            raise FlaggerError(
+                f"stopped while a queue could not be written ({describe(error)}); "
+                "any records that were held went to stdout"
+            ) from None
+        log_batch(judged)
+        self._meter.judged(judged.loan.name, judged.verdicts, judged.started)
 
 
-class Stage:
-    """One source's files on their way into a queue.
-
-    They are written in `tmp/<source>.writing/`, which recovery deletes. Sealing renames that to
-    `tmp/<source>/`, so whatever lies there is complete and on disk.
-    """
-
-    def __init__(self, queue: Queue, source: str) -> None:
-        self._queue = queue
-        self._sealed = queue.path / "tmp" / (source + "-claimed" * queue.claimed)
-        self._writing = self._sealed.with_suffix(".writing")
-
-    def open(self, name: str) -> IO[bytes]:
-        """Start a file, or go on with it."""
-        if not self._writing.is_dir():
-            self._queue.create()
-            if not os.access(self._queue.new, os.W_OK):
-                raise OSError(errno.EACCES, "not writable", str(self._queue.new))
-            self._writing.mkdir(disk.FOLDER_MODE)
-        return open(self._writing / name, "ab", opener=disk.private_opener)
-
-    def set_times(self, name: str, original: os.stat_result) -> None:
-        os.utime(self._writing / name, ns=(original.st_atime_ns, original.st_mtime_ns))
-
-    def seal(self) -> None:
-        for path in self._writing.iterdir():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-        disk.sync_folder(self._writing)
-        self._writing.rename(self._sealed)
-
-    def sync(self) -> None:
-        disk.sync_folder(self._sealed.parent)
-
-    def publish(self, admitted: dict[str, str]) -> None:
-        with disk.open_folder(self._sealed) as sealed:
-            self._queue.admit(sealed, sorted(os.listdir(sealed)), admitted)
-        self._sealed.rmdir()
-
-    def recover(self, source_still_has: Callable[[str], bool]) -> None:
-        """Drop what the source will deliver again, and publish the rest."""
-        if self._writing.is_dir():
-            shutil.rmtree(self._writing)
-        if self._sealed.is_dir():
-            for name in filter(source_still_has, os.listdir(self._sealed)):
-                (self._sealed / name).unlink()
-            disk.sync_folder(self._sealed)
-            self.publish({})
-
-
-class Queues:
-    def __init__(self, root: Path, discard: Collection[str] = ()) -> None:
-        self.root = root
-        self.discard = discard
-
-    def __getitem__(self, verdict: str) -> Queue:
-        return Queue(self.root / verdict)
-
-    def create(self, verdicts: Iterable[str]) -> None:
-        disk.make_folder(self.root)
-        for verdict in verdicts:
-            if verdict not in self.discard:
-                self[verdict].create()
-
-    def existing(self) -> Iterator[Queue]:
-        return (Queue(new.parent) for new in sorted(self.root.glob("*/new")))
-
-    def recover(self, source: str, source_still_has: Callable[[str], bool]) -> None:
-        for queue in self.existing():
-            Stage(queue, source).recover(source_still_has)
-
-
-def expire(queue: Queue, seconds: float) -> int:
-    """Age counts from when an entry was last moved, never from a time that its sender set."""
-    deleted, oldest_kept = 0, time.time() - seconds
-    for folder in "new", "cur":
-        with contextlib.suppress(FileNotFoundError), os.scandir(queue.path / folder) as entries:
-            for entry in entries:
-                with contextlib.suppress(FileNotFoundError, IsADirectoryError):
-                    if entry.stat(follow_symlinks=False).st_ctime < oldest_kept:
-                        os.unlink(entry.path)
-                        deleted += 1
-    return deleted
+def _append_to_verdict_log(queues: Path, records: bytes) -> None:
+    path = queues / "verdicts.log"
+    with disk.locked_folder(queues):
+        if path.exists() and path.stat().st_size >= _ROTATE_AT_BYTES:
+            older = [path.with_name(f"{path.name}.{n}") for n in range(1, _OLD_LOGS + 1)]
+            for source, target in reversed(list(itertools.pairwise([path, *older]))):
+                if source.exists():
+                    source.replace(target)
+        with open(path, "a+b", opener=disk.private_opener) as file:
+            if file.tell():
+                # A crash or a full disk may have cut the last record short.
+                file.seek(-1, os.SEEK_END)
+                if file.read(1) != b"\n":
+                    file.write(b"\n")
+            file.write(records)

@@ -40,7 +40,7 @@ class Card(msgspec.Struct):
 
 
 def cards(judge: Judge, found: Sequence[Found]) -> list[Card]:
-    outcomes = judge.messages([message for _, _, message in found]).outcomes()
+    outcomes = judge.messages([message for _, _, message in found]).each()
     shown = []
     for (id, time, message), (verdict, score, note, _) in zip(found, outcomes, strict=True):
         card = Card(id, time, verdict, score)

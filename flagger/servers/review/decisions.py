@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import structlog
 
-from flagger.errors import DataError
+from flagger.errors import DataError, Refusal
 from flagger.message import CLEAN, EVERYONE, Message
 from flagger.servers.batcher import Daemon
-from flagger.servers.connections import Refusal
-from flagger.servers.review import moves
 from flagger.servers.review.entries import QueueEntry, find_entry
 from flagger.servers.review.listing import Listing
-from flagger.sinks.queues import Queue
+from flagger.sinks import moves
+from flagger.sinks.folders import Queue
 from flagger.state import store
 
 log = structlog.get_logger()

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 from flagger import disk
-from flagger.decode.files import is_batch, read_bytes, read_limited
-from flagger.decode.folders import is_ignored
+from flagger.decode.files import read_bytes, read_limited
+from flagger.decode.folders import is_batch, is_ignored
 from flagger.decode.json_text import parse_json, record_message
 from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable

@@ -13,15 +13,13 @@ from pathlib import Path
 from typing import IO
 
 from flagger import disk
-from flagger.decode.files import is_batch
-from flagger.decode.folders import is_ignored
+from flagger.decode.folders import is_batch, is_ignored
 from flagger.decode.json_text import find_field
 from flagger.decode.mime import header_text
 from flagger.decode.options import ReadOptions, options_for
-from flagger.errors import Unreadable
+from flagger.errors import Refusal, Unreadable
 from flagger.message import FIXED_VERDICTS, SPAM, UNSURE, Message
 from flagger.servers.batcher import Daemon
-from flagger.servers.connections import Refusal
 from flagger.servers.review.entries import QueueEntry, find_entry
 
 Found = tuple[str, float, Message | Unreadable]

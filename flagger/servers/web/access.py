@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from flagger.errors import Refusal
 from flagger.servers.addresses import is_local
 from flagger.servers.batcher import Daemon
-from flagger.servers.connections import Refusal
 from flagger.state.token import read_token
 
 _LOOPBACK_NAME = re.compile(r"localhost|127(?:\.\d{1,3}){3}|\[::1\]")

@@ -3,22 +3,24 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from flagger.decode.mail import read_or_refuse
+from flagger.decode.files import read_bytes
+from flagger.errors import Refusal
 from flagger.message import CLEAN
-from flagger.servers.batcher import Daemon
-from flagger.servers.connections import Refusal
+from flagger.servers.batcher import RequestBatcher
 from flagger.servers.review.cards import Card, cards
 from flagger.servers.review.decisions import Decisions
 from flagger.servers.review.listing import Listings
 from flagger.servers.web.access import Needs
-from flagger.servers.web.messages import Text, json_body
-from flagger.servers.web.routes import JSON, Route, json_response
+from flagger.servers.web.bodies import JSON, json_body
+from flagger.servers.web.messages import Text
+from flagger.servers.web.routes import Route, json_response
 
 _PAGE = Path(__file__).parents[1] / "review" / "page"
 _FILES = {
@@ -68,7 +70,9 @@ def page_routes() -> list[Route]:
     return [route(path, *file) for path, file in _FILES.items()]
 
 
-def review_routes(daemon: Daemon) -> list[Route]:
+def review_routes(batcher: RequestBatcher) -> list[Route]:
+    """Return the routes behind the review page."""
+    daemon = batcher.daemon
     listings, decisions = Listings(daemon), Decisions(daemon)
     thread = ThreadPoolExecutor(1)  # so that no listing sees a move half done
 
@@ -96,7 +100,8 @@ def review_routes(daemon: Daemon) -> list[Route]:
     async def explain(_request: web.BaseRequest, body: bytes) -> web.Response:
         """Judge a text or a pasted mail, and show which words decided."""
         text = msgspec.convert(json_body(body), Text).text.encode(errors="replace")
-        return await answer(lambda: cards(daemon.current(), [("", 0, read_or_refuse(text))])[0])
+        message = await batcher.read(partial(read_bytes, text), len(text))
+        return await answer(lambda: cards(daemon.current(), [("", 0, message)])[0])
 
     async def decide(_request: web.BaseRequest, body: bytes) -> web.Response:
         """Record a queued message's true label, or clean, and move it there."""

@@ -9,8 +9,8 @@ import msgspec
 from aiohttp import web
 
 from flagger.servers.web.access import Needs
+from flagger.servers.web.bodies import JSON
 
-JSON, MAIL = "application/json", "message/rfc822"
 Handler = Callable[[web.BaseRequest, bytes], Awaitable[web.Response]]
 
 

@@ -10,9 +10,9 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from flagger.decode import limits
-from flagger.errors import ConfigError, DataError
+from flagger.errors import ConfigError, DataError, Refusal
 from flagger.servers.batcher import RequestBatcher
-from flagger.servers.connections import Connections, Refusal, own_fault, too_large
+from flagger.servers.connections import Connections, own_fault, too_large
 from flagger.servers.metrics import Metrics
 from flagger.servers.web.access import Access, Needs
 from flagger.servers.web.messages import message_routes
@@ -40,7 +40,7 @@ class Web:
         self._access = Access(batcher.daemon, listener)
         self._api = [
             *message_routes(batcher),
-            *review_routes(batcher.daemon),
+            *review_routes(batcher),
             Route("GET", "/healthz", self._health, Needs.NOTHING),
             Route("GET", "/readyz", self._readiness, Needs.NOTHING),
             Route("GET", "/metrics", self._scrape, Needs.LOCALITY),

@@ -15,6 +15,7 @@ from typing import IO
 from flagger import disk
 
 CLAIMS_FOLDER = ".flagger"
+_CRASHES_FILE = ".deaths"
 
 
 class Claims:
@@ -22,7 +23,7 @@ class Claims:
 
     def __init__(self, inbox: Path, inbox_descriptor: int, home: int | None = None) -> None:
         self.source = "inbox-" + hashlib.sha256(os.fsencode(inbox.resolve())).hexdigest()[:16]
-        """Names this inbox's stages in the queues, which other daemons may share."""
+        """It names this inbox's staging folders in the queues, which other daemons may share."""
         self._inbox = inbox_descriptor
         self._home = inbox_descriptor if home is None else home
         self.descriptor = -1
@@ -66,16 +67,13 @@ class Claims:
         os.fsync(self._inbox)
 
 
-# Fewer could be `kill -9`, which looks the same.
-CRASHES_TO_BLAME = 3
-_FILE = ".deaths"
-
-
 class CrashCounts:
+    """Remembers, across restarts, which message the process was alone with when it died."""
+
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
         self._counts: dict[str, int] = {}
-        with contextlib.suppress(FileNotFoundError, ValueError), claims.read(_FILE) as file:
+        with contextlib.suppress(FileNotFoundError, ValueError), claims.read(_CRASHES_FILE) as file:
             self._counts = json.load(file)
 
     def count(self, suspect: str) -> int:
@@ -92,12 +90,12 @@ class CrashCounts:
 
     def forget(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._claims.delete(_FILE)
+            self._claims.delete(_CRASHES_FILE)
 
     def _save(self, counts: dict[str, int]) -> None:
         # No fsync: this has to outlast the process, not the machine.
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
         with open(
-            os.open(_FILE, flags, disk.FILE_MODE, dir_fd=self._claims.descriptor), "w"
+            os.open(_CRASHES_FILE, flags, disk.FILE_MODE, dir_fd=self._claims.descriptor), "w"
         ) as file:
             json.dump(counts, file)

@@ -27,6 +27,7 @@ def _signature(status: os.stat_result) -> _Signature:
 
 
 def watched_folder(root: Path) -> Path:
+    """Return the folder that files arrive in, which in a Maildir is `new/`."""
     return root / "new" if is_maildir(root) else root
 
 
@@ -50,59 +51,58 @@ class Inbox:
         self.claims = Claims(self.folder, self.descriptor)
         self._ready: deque[str] = deque()
         self._unchanged_since: dict[str, tuple[_Signature, float]] = {}
-        self._refused: dict[str, _Signature] = {}
+        self._passed_over: dict[str, _Signature] = {}
         self.next_settled: float | None = None
         """When, on the monotonic clock, the next waiting file will be ready."""
 
     def close(self) -> None:
-        self.claims.close()
-        os.close(self.descriptor)
+        """Give up the lock. A closed inbox has no claims and nothing to take."""
+        if self.descriptor >= 0:
+            self.claims.close()
+            os.close(self.descriptor)
+            self.descriptor, self.claims = -1, Claims(self.folder, -1)
 
     @property
     def is_maildir(self) -> bool:
         return self.folder != self.root
 
-    def was_replaced(self) -> bool:
-        """Whether the path now names another folder. Raises while it names none."""
-        return not os.path.samestat(watched_folder(self.root).stat(), os.fstat(self.descriptor))
+    def is_at(self, root: Path) -> bool:
+        """Tell whether this is the open folder at that path. It raises while there is none."""
+        is_open_there = self.descriptor >= 0 and root == self.root
+        return is_open_there and os.path.samestat(
+            watched_folder(root).stat(), os.fstat(self.descriptor)
+        )
 
     @property
     def waiting(self) -> int:
         """How many more files the last scan found."""
         return len(self._ready)
 
-    def look(self) -> dict[str, _Signature]:
-        """The files that could be taken now, without taking any."""
-        self._scan()
-        found = ((name, self._stat(name)) for name in self._ready if self._may_read(name))
-        return {name: _signature(s) for name, s in found if s and stat.S_ISREG(s.st_mode)}
-
-    def _may_read(self, name: str) -> bool:
-        return os.access(name, os.R_OK, dir_fd=self.descriptor)
-
-    def claim_batch(self) -> list[str]:
-        """Empty only if a fresh scan found nothing to take."""
-        if names := self.claim_scanned():
-            return names
-        self._scan()
-        return self.claim_scanned()
+    def glance_at_scanned(self) -> list[str]:
+        """Return a batch of files that could be taken, and pass them over until they change."""
+        return self._batch(self._glance)
 
     def claim_scanned(self) -> list[str]:
-        """With no new scan, so no name can be that of a claim from the same scan."""
+        """Claim a batch of the files that the last scan found."""
+        return self._batch(self._claim)
+
+    def _batch(self, take: Callable[[str, os.stat_result], bool]) -> list[str]:
         names: list[str] = []
         size = 0
         while self._ready and len(names) < BATCH_FILES and size < BATCH_BYTES:
             name = self._ready.popleft()
-            if status := self._claim(name):
+            if (status := self._takeable(name)) and take(name, status):
                 names.append(name)
                 size += status.st_size
         return names
 
-    def _scan(self) -> None:
+    def scan(self) -> None:
+        """Find the files that are ready."""
         names = [name for name in os.listdir(self.descriptor) if not is_ignored(name)]
-        if self._refused:
-            self._refused = {name: self._refused[name] for name in self._refused.keys() & names}
-            names = [name for name in names if not self._is_still_refused(name)]
+        if self._passed_over:
+            present = self._passed_over.keys() & names
+            self._passed_over = {name: self._passed_over[name] for name in present}
+            names = [name for name in names if not self._is_passed_over(name)]
         self._ready = deque(sorted(names) if self.is_maildir else self._settled(names))
 
     def _stat(self, name: str) -> os.stat_result | None:
@@ -110,12 +110,12 @@ class Inbox:
             return os.stat(name, dir_fd=self.descriptor, follow_symlinks=False)
         return None
 
-    def _is_still_refused(self, name: str) -> bool:
-        if name not in self._refused or (status := self._stat(name)) is None:
+    def _is_passed_over(self, name: str) -> bool:
+        if name not in self._passed_over or (status := self._stat(name)) is None:
             return False
         if stat.S_ISREG(status.st_mode):
-            return self._refused[name] == _signature(status)
-        return self._refused[name][0] == status.st_ino
+            return self._passed_over[name] == _signature(status)
+        return self._passed_over[name][0] == status.st_ino
 
     def _settled(self, names: list[str]) -> list[str]:
         # Timed on our own clock: a file's times may be set by its writer or by another machine.
@@ -136,28 +136,36 @@ class Inbox:
                 self.next_settled = min(self.next_settled or due, due)
         return [name for _, name in sorted(ready)]
 
-    def _claim(self, name: str) -> os.stat_result | None:
+    def _takeable(self, name: str) -> os.stat_result | None:
         if (status := self._stat(name)) is None:
             return None
         if not self.is_maildir and self._unchanged_since[name][0] != _signature(status):
             self.next_settled = time.monotonic()
-            return None
-        if not stat.S_ISREG(status.st_mode):
-            reason = "not a regular file"
-        elif not self._may_read(name):
-            reason = "no permission to read it"
+        elif not stat.S_ISREG(status.st_mode):
+            self._refuse(name, status, "not a regular file")
+        elif not os.access(name, os.R_OK, dir_fd=self.descriptor):
+            self._refuse(name, status, "no permission to read it")
         else:
-            self.claims.open()
-            try:
-                self.claims.take(name)
-            except FileNotFoundError:
-                return None
-            except PermissionError:
-                if not os.access(".", os.W_OK, dir_fd=self.descriptor):
-                    raise
-                reason = "no permission to move it"
-            else:
-                return status
-        self._refused[name] = _signature(status)
-        self._report(name, reason)
+            return status
         return None
+
+    def _claim(self, name: str, status: os.stat_result) -> bool:
+        self.claims.open()
+        try:
+            self.claims.take(name)
+        except FileNotFoundError:
+            return False
+        except PermissionError:
+            if not os.access(".", os.W_OK, dir_fd=self.descriptor):
+                raise
+            self._refuse(name, status, "no permission to move it")
+            return False
+        return True
+
+    def _glance(self, name: str, status: os.stat_result) -> bool:
+        self._passed_over[name] = _signature(status)
+        return True
+
+    def _refuse(self, name: str, status: os.stat_result, reason: str) -> None:
+        self._passed_over[name] = _signature(status)
+        self._report(name, reason)

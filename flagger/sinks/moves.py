@@ -12,7 +12,7 @@ from pathlib import Path
 
 from flagger import disk
 from flagger.sinks import delivery
-from flagger.sinks.queues import Queue, Queues, Stage
+from flagger.sinks.folders import Queue, Queues, Staging
 from flagger.sources.inbox.claims import CLAIMS_FOLDER, Claims
 
 
@@ -30,7 +30,7 @@ def move_record(queues: Queues, entry: Path, record: bytes, target: Queue, moved
     with _claimed(queues, entry) as claims, claims.read(entry.name, buffering=-1) as lines:
         claims.sync()
         source = _queue_of(entry.parent)
-        rest, single = Stage(source, claims.source), Stage(target, claims.source)
+        rest, single = Staging(source, claims.source), Staging(target, claims.source)
         status = os.fstat(lines.fileno())
         has_rest = status.st_size > len(record)
         with rest.open(entry.name) if has_rest else io.BytesIO() as kept:
@@ -43,10 +43,10 @@ def move_record(queues: Queues, entry: Path, record: bytes, target: Queue, moved
             kept.writelines(lines)
         with single.open(entry.name) as out:
             out.write(moved)
-        stages = [rest, single] if has_rest else [single]
-        for stage in stages:
-            stage.set_times(entry.name, status)
-        delivery.commit(claims, [entry.name], stages, delivered)
+        stagings = [rest, single] if has_rest else [single]
+        for staging in stagings:
+            staging.set_times(entry.name, status)
+        delivery.commit(claims, [entry.name], stagings, delivered)
     return Path(delivered[entry.name])
 
 
@@ -75,7 +75,7 @@ def _settled_claims(queues: Queues, folder: Path) -> Iterator[Claims]:
     def settle() -> None:
         names = delivery.recover(claims, queues)
         for queue in queues.existing():
-            Stage(Queue(queue.path, claimed=True), claims.source).recover(names.__contains__)
+            Staging(Queue(queue.path, claimed=True), claims.source).recover(names.__contains__)
         if names:
             _queue_of(folder).admit(claims.descriptor, names, {})
 

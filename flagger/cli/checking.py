@@ -1,32 +1,89 @@
-"""How `check` prints verdicts."""
+"""The work of `check`: it scores files on every core, and says what it found."""
 
+import contextlib
 import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import click
 
 from flagger.cli.terminal import harmless
-from flagger.decode.files import Item
+from flagger.decode.files import Item, read_file
+from flagger.decode.folders import files_of
+from flagger.decode.options import ReadOptions
+from flagger.errors import FlaggerError
 from flagger.judge.judge import Judge
-from flagger.judge.verdicts import member
 from flagger.message import Message
 from flagger.model import explain as explaining
 from flagger.model.model import Model
+from flagger.workers import WorkerDied, Workers, worker_count
 
+_FILES_PER_TASK = 512
+_BATCH_ITEMS = 4096
+_BATCH_BYTES = 4 << 20
 _SHOWN_CLUES = 8
 _SHOWN_CHARS = 2000
 
 
+def check_paths(
+    paths: Sequence[str],
+    options: ReadOptions,
+    report: Callable[[list[Item]], bytes],
+    with_origins: bool,
+) -> Iterator[bytes]:
+    """Yield what `report` says of each batch of messages, in order."""
+
+    def reports(files: list[str]) -> Iterator[bytes]:
+        items: Iterable[Item] = (item for file in files for item in read_file(file, options))
+        return map(report, _in_batches(items if with_origins else map(_without_origin, items)))
+
+    files = files_of(paths)
+    if len(files) <= _FILES_PER_TASK or worker_count() == 1:
+        yield from reports(files)
+        return
+    tasks = [files[n : n + _FILES_PER_TASK] for n in range(0, len(files), _FILES_PER_TASK)]
+    workers = Workers(lambda task: b"".join(reports(task)), worker_count(), forks=True)
+    try:
+        with contextlib.closing(workers), ThreadPoolExecutor(worker_count()) as threads:
+            yield from threads.map(workers.call, tasks)
+    except WorkerDied as error:
+        raise FlaggerError(f"{error}; the output is incomplete") from None
+
+
+def _without_origin(item: Item) -> Item:
+    """A batch that keeps every header does not fit the processor's cache."""
+    place, message, _ = item
+    return (
+        Item(place, Message(*message[:3]))
+        if isinstance(message, Message) and message.fields
+        else item
+    )
+
+
+def _in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += len(item.message.text) if isinstance(item.message, Message) else 0
+        if len(batch) == _BATCH_ITEMS or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def as_json(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
+    """Judge a batch, and return its verdict records."""
     verdicts = judge.messages([item.message for item in items], [user] * len(items))
-    extras = {
-        row: member("explanation", _explanation_json(judge.model, item.message))
-        for row, item in enumerate(items)
-        if explain and isinstance(item.message, Message)
-    }
-    return bytes(verdicts.path_records([item.place for item in items], verdicts.rows(), extras))
+    for row, (_, message, _) in enumerate(items if explain else ()):
+        if isinstance(message, Message):
+            verdicts.add_member(row, "explanation", _explanation_json(judge.model, message))
+    return bytes(verdicts.path_records([item.place for item in items]))
 
 
 def as_text(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
+    """Judge a batch, and return a line for each message."""
     verdicts = judge.messages([item.message for item in items], [user] * len(items))
     names = [verdicts.names[code] for code in verdicts.codes.tolist()]
     lines, scores = [], verdicts.scores.tolist()
