@@ -186,27 +186,25 @@ def check_verdict_names(
     settings = config.settings
     known = {*FIXED_VERDICTS, SPAM, "flagged", *verdicts, *settings.training.labels.values()}
     known |= {rule.verdict for rule in settings.rules}
-    places = {
-        "discard": (settings.discard, known),
-        "retention": (settings.retention, known),
-        "thresholds.upper": (settings.thresholds.upper, known.difference(FIXED_VERDICTS)),
-        "thresholds.max_false_positive_rate": (
-            settings.thresholds.max_false_positive_rate,
-            known.difference(FIXED_VERDICTS),
-        ),
-    }
-    for place, (names, valid) in places.items():
+    labels, cuts = known.difference(FIXED_VERDICTS), settings.thresholds
+    for place, names, valid in (
+        ("discard", settings.discard, known),
+        ("retention", settings.retention, known),
+        ("thresholds.upper", cuts.upper, labels),
+        ("thresholds.max_false_positive_rate", cuts.max_false_positive_rate, labels),
+    ):
         for name in sorted(set(names) - valid):
             problem = f"{config.file}: {place} names {name!r}, which is none of "
             problem += ", ".join(sorted(valid))
             meant = [each for each in valid if sorted(each) == sorted(name.lower())]
             meant += difflib.get_close_matches(meaning(name), valid, 1, 0.8)
-            if name in known:
+            if name in FIXED_VERDICTS:
                 raise ConfigError(problem)
-            if not meant:
-                warn(f"{problem}; it has no effect until such a label is taught")
-            elif not (config.queues / name).is_dir():
+            if os.path.isdir(config.queues / name):
+                continue
+            if meant:
                 raise ConfigError(f"{problem}. Did you mean {meant[0]}?")
+            warn(f"{problem}; it has no effect until such a label is taught")
 
 
 def default_config_text() -> str:
