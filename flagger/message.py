@@ -36,6 +36,8 @@ class Origin(NamedTuple):
     """The JSON that the text came from."""
     raw: bytes = b""
     """The mail as it came, where it was read to be stored."""
+    links: Sequence[tuple[str, str]] = ()
+    """Each link's target as it is written, and the text that is shown for it."""
 
 
 NO_ORIGIN = Origin()

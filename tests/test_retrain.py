@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lxml import html
+import turbohtml
 from support import CLEAN_WORDS, LABELLED, SPAM_TEXT, SPAM_WORDS, flagger, mail, records
 
 from flagger.decode.batch import Batch
@@ -184,9 +184,9 @@ def test_evaluate_finds_the_wrong_label_and_keeps_its_text_as_text(model, exampl
     printed = flagger("evaluate", "--report", "page.html", "--model", model, source).stdout
     assert b"trained on 300" in printed
     assert b"\x1b" not in printed
-    page = html.parse("page.html").getroot()
-    assert (len(page.xpath("//svg")), page.xpath("//script | //@src | //@href")) == (4, [])
-    assert "<script>alert(1)</script>" in page.text_content()
+    page = turbohtml.parse(Path("page.html").read_text())
+    assert (len(page.select("svg")), page.select("script, [src], [href]")) == (4, [])
+    assert "<script>alert(1)</script>" in page.text
 
 
 def test_replay_follows_arrival_and_not_the_date_header(examples):

@@ -69,9 +69,9 @@ def test_a_processed_mail_has_our_marks_only_and_loses_nothing(server, flags):
 
 @needs_spamc
 def test_a_failed_mail_passes_marked_as_such(server):
-    deep = mail("<div>" * 5000 + SPAM_TEXT, "Content-Type: text/html")
-    code, marked = spamc(server, "-E", stdin=deep)
-    assert (code, marked.endswith(deep)) == (0, True)
+    binary = bytes(range(256)) * 9
+    code, marked = spamc(server, "-E", stdin=binary)
+    assert (code, marked.endswith(binary)) == (0, True)
     assert b"No, score=0.0 required=5.0 tests=FLAGGER_FAILED" in marked
 
 

@@ -112,7 +112,7 @@ def test_the_listing_is_harmless_and_the_export_restores_everything(model, schem
     teach("clean", raw, "ann")
     listing = flagger("corrections").stdout.decode().splitlines()
     assert len(listing) == 7 and all(map(str.isprintable, listing))
-    assert listing[0].split()[2:5] == ["spam", "(everyone)", "batcher@parcels.example:"]
+    assert listing[0].split()[2:5] == ["spam", "(everyone)", "desk@parcels.example:"]
     assert flagger("corrections", "--user", "Ann").stdout.decode().splitlines() == listing[-1:]
     export = flagger("corrections", "--json").stdout
     assert export.isascii() and base64.b64decode(records(export)[-1]["raw"]) == raw

@@ -66,7 +66,7 @@ def decode_saved(raw: bytes, encoding: str | None = None) -> str:
     return raw.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")
 
 
-def decode_labelled(raw: bytes, charset: str) -> str:
+def decode_labelled(raw: bytes, charset: str, may_guess: bool = True) -> str:
     """The text of a mail part. With no known charset it is read like a saved file."""
     if charset in _EXTEND_ASCII and raw.isascii():
         return raw.decode()
@@ -78,7 +78,7 @@ def decode_labelled(raw: bytes, charset: str) -> str:
             return raw.decode(errors="replace")
         # Most such mail is Western, which is worth knowing: a guess costs ten mails' time.
         encoding = "cp1252"
-        if _NOT_WESTERN.search(raw):
+        if may_guess and _NOT_WESTERN.search(raw):
             with contextlib.suppress(Unreadable):
                 return decode_saved(raw)
     text: str = webencodings.decode(raw, encoding)[0]

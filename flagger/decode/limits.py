@@ -1,4 +1,4 @@
-"""What one message may cost. Past any of these its verdict is `failed`."""
+"""What one message may cost. Past one of the first group its verdict is `failed`."""
 
 from flagger.errors import Unreadable
 
@@ -7,19 +7,21 @@ MIB = 1 << 20
 MESSAGE_BYTES = 64 * MIB
 TEXT_BYTES = 8 * MIB
 LINE_BYTES = 8 * MIB
-HEADER_BYTES = MIB // 2
-MIME_PARTS = 1000
-MIME_DEPTH = 50
-DASHED_LINES = 100_000
-HTML_TAGS = 200_000
-HTML_DEPTH = 2000
 JSON_DEPTH = 200
 WHOLE_FILE_BYTES = 1024 * MIB
 EXPANSION = 200
-IRREGULAR_MAIL_LINES = 1_000_000
 
-# Not a reason to fail: of attached text, this much is scored.
+# A mail past one of these still gets a verdict.
 ATTACHED_CHARS = 1_000_000
+"""Of attached text, this much is scored."""
+ENCODED_MAIL_DEPTH = 3
+"""A mail inside more encoded mails than this is read as plain text. Each is a further pass."""
+SEPARATE_PARTS = 2000
+"""After so many MIME parts, a run of plain ones is read as one, delimiters and all."""
+CHARSET_GUESSES = 4
+"""In later parts that are not UTF-8 and name no charset, the text is taken to be Western."""
+PUNYCODE_LABELS = 1000
+"""Later ones in a text stay as they are written."""
 
 
 def past_limit(limit: int, what: str) -> Unreadable:

@@ -7,10 +7,11 @@ can become a feature.
 import codecs
 import re
 
-from flagger.decode import limits
+from flagger.decode import limits, mime
 from flagger.decode.charsets import decode_saved
-from flagger.decode.html import read_html
-from flagger.decode.mime import Headers, Part, header_text, parse_mail, subject_of
+from flagger.decode.html import Page, read_html
+from flagger.decode.links import hosts_of, with_real_links
+from flagger.decode.mime import HEADER_NAME, NOT_A_HEADER, Headers, Part, header_text, parse_mail
 from flagger.errors import Unreadable
 from flagger.message import FIRST_FIELD_TAG, MAIL_FIELDS, Message, Origin
 
@@ -23,22 +24,14 @@ _PLAIN_HEADERS = tuple(
 )
 
 _ENVELOPE = re.compile(rb">?From (?:\S+ [^\n]*\d:\d\d[^\n]*|\S*\r?|\S+@[^\n]*)\n")
-_KNOWN_NAME = (
-    rb"(?:received|return-path|delivered-to|from|to|cc|subject|date|message-id|mime-version"
-    rb"|content-[a-z-]+|reply-to|x-[a-z-]+)[ \t]*:"
+_KNOWN_HEADER = re.compile(
+    rb"^(?:(received|return-path|message-id|mime-version|content-type):|(?:delivered-to|from|to|cc"
+    rb"|subject|date|content-[a-z-]++|reply-to|x-[a-z-]++|received|return-path|message-id"
+    rb"|mime-version)[ \t]*+:)",
+    re.IGNORECASE | re.MULTILINE,
 )
-# Groups are atomic and never possessive, which Python before 3.11.5 matches wrongly. Each repeat
-# then takes memory, so there are no more than a header within the limit can need.
-_REPEATS = b"{0,%d}" % (limits.HEADER_BYTES // 2)
-_REST_OF_HEADER = rb"[^\n]*+\n(?>(?:[ \t][^\n]*+\n)%s)" % _REPEATS
-_ANY_NAME = rb"[!-9;-~]++[ \t]*:"
-# A header that mail has, and after it another header or the blank line.
-_HEADER_BLOCK = re.compile(
-    rb"(?>(?:(?!%s)%s%s)%s)" % (_KNOWN_NAME, _ANY_NAME, _REST_OF_HEADER, _REPEATS)
-    + rb"(?:%s%s(?:%s|\r?\n)" % (_KNOWN_NAME, _REST_OF_HEADER, _ANY_NAME)
-    + rb"|(?:received|return-path|message-id|mime-version|content-type):)",
-    re.IGNORECASE,
-)
+_HEADER = re.compile(HEADER_NAME)
+_NEXT_HEADER_OR_BLANK = re.compile(rb"\n(?![ \t])(%s|\r?\n)?" % HEADER_NAME)
 # Without either of these, lines such as `From: Prize Dept` are a note and not a header.
 _BODY_OR_TRANSPORT = re.compile(
     rb"\n\r?\n|^(?:received|return-path|message-id|mime-version|content-type):", re.I | re.M
@@ -51,16 +44,32 @@ _SUBJECT_MARK = re.compile(
     re.IGNORECASE,
 )
 _FILTERS = ("amavis", "spamassassin", "spamd", "scanner", "barracuda", "dspam", "flagger")
-_HOST = re.compile(r"\s*+(?:https?:)?//(?:[^/?#@]*+@)?([^/?#:\s]+)", re.IGNORECASE)
+_BLANKS = re.compile(r"\s\s{15,}+")
+_CALENDAR_FOLD = re.compile(r"\r?\n[ \t]")
+_CALENDAR_TEXT = re.compile(
+    r"^(summary|description|location|comment|x-alt-desc|url|attach)([;:].*+)", re.I | re.M
+)
+_QUOTED_OR_COLON = re.compile(r'"[^"]*+"|(:)')
+_LINK = re.compile(r'https?://[^\s<>"]++')
 
 
 def mail_start(raw: bytes) -> int | None:
-    """Where the headers begin, after any mbox envelope. None if this is not a mail."""
+    """Return where the headers begin, after any mbox envelope, or None if this is not a mail."""
     start = 3 if raw.startswith(codecs.BOM_UTF8) else 0
     if envelope := _ENVELOPE.match(raw, start, 1000):
         start = envelope.end()
-    is_mail = _HEADER_BLOCK.match(raw, start) and _BODY_OR_TRANSPORT.search(raw)
-    return start if is_mail else None
+    if not _HEADER.match(raw, start):
+        return None
+    rest = memoryview(raw)[start:]
+    known = _KNOWN_HEADER.match(rest)
+    if not known:
+        stray = NOT_A_HEADER.search(rest)
+        known = _KNOWN_HEADER.search(rest, 0, stray.start() if stray else len(rest))
+    if not known or known[1]:
+        return start if known else None
+    # A header that a note might have too must be followed by another, or by the blank line.
+    after = _NEXT_HEADER_OR_BLANK.search(rest, known.end())
+    return start if after and after[1] and _BODY_OR_TRANSPORT.search(rest) else None
 
 
 def read_message(raw: bytes, keep_raw: bool = False) -> Message:
@@ -84,6 +93,7 @@ def read_message(raw: bytes, keep_raw: bool = False) -> Message:
 
 
 def read_or_refuse(raw: bytes, keep_raw: bool = False) -> Message | Unreadable:
+    """Like `read_message`, but return the error in place of raising it."""
     try:
         return read_message(raw, keep_raw)
     except Unreadable as error:
@@ -92,51 +102,86 @@ def read_or_refuse(raw: bytes, keep_raw: bool = False) -> Message | Unreadable:
 
 def _read_mail(raw: bytes, keep_raw: bool) -> Message:
     headers, parts = parse_mail(raw)
-    subject = subject_of(headers, parts, raw)
+    subject = header_text(headers["subject"][0]) if "subject" in headers else ""
     if any(map(subject.lower().__contains__, _MARK_WORDS)):
-        subject = _SUBJECT_MARK.sub("", subject)
-    body, others, links = _read_parts(parts)
-    text = f"{subject}\n{body}".encode(errors="replace")
-    readings = tuple(f"{subject}\n{other}".encode(errors="replace") for other in others)
-    limits.enforce(len(text) + sum(map(len, readings)), limits.TEXT_BYTES, "bytes of text")
-    targets = links + [part.filename for part in parts if part.filename]
-    origin = Origin(headers, targets, raw=raw if keep_raw else b"")
-    return Message(text, _fields(headers, subject, links, parts), readings, origin)
+        subject = _SUBJECT_MARK.sub("", subject[:_FIELD_CHARS]) + subject[_FIELD_CHARS:]
+    bodies, links = _read_parts(parts)
+    text, *readings = (each for body in bodies for each in _readings(subject, body))
+    targets = [target for target, _ in links]
+    fields = _fields(headers, subject, targets, parts)
+    targets += [part.filename for part in parts if part.filename]
+    origin = Origin(headers, targets, raw=raw if keep_raw else b"", links=links)
+    return Message(text, fields, tuple(readings), origin)
 
 
-def _read_parts(parts: list[Part]) -> tuple[str, list[str], list[str]]:
-    """The body as a mail client shows it, the other texts in the mail, and its links."""
+def _readings(subject: str, body: str) -> list[bytes]:
+    """One text to score, or several if it is longer than the model takes at once."""
+    text = f"{subject}\n{with_real_links(body)}"
+    if len(encoded := text.encode(errors="replace")) <= limits.TEXT_BYTES:
+        return [encoded]
+    text, size = _BLANKS.sub("\n", text), limits.TEXT_BYTES // 4  # a character has up to 4 bytes
+    return [text[at : at + size].encode(errors="replace") for at in range(0, len(text), size)]
+
+
+def _read_parts(parts: list[Part]) -> tuple[list[str], list[tuple[str, str]]]:
+    """The body as a mail client shows it, followed by the mail's other texts; and its links."""
     shown, unshown, hidden, attached = [], [], [], []
-    links: list[str] = []
-    with_html = {p.alternative for p in parts if p.alternative and p.content_type == "text/html"}
-    tags = 0
-    for part in parts:
-        if part.text is None:
+    links: list[tuple[str, str]] = []
+    with_html = {p.alternative for p in parts if p.alternative and p.content_type == mime.HTML}
+    for content_type, _, is_attachment, _, format, text, alternative in parts:
+        if not format:
             continue
-        text = part.text[: limits.ATTACHED_CHARS] if part.is_attachment else part.text
-        is_html = part.content_type == "text/html"
-        if is_html:
-            tags += text.count("<")
-            limits.enforce(tags, limits.HTML_TAGS, "HTML tags")
-            page = read_html(text)
-            text = page.text
-            links += page.links
+        if read := _PAGE_READERS.get(format):
+            text, unseen, page_links = read(text)
+            links += page_links
             # In case we are wrong about what is hidden. A preview line is too short to matter.
-            if 2 * len(page.hidden) > len(text.strip()):
-                hidden.append(page.hidden)
-        if part.is_attachment:
-            attached.append(text)
-        elif part.alternative in with_html and not is_html:
+            if unseen and 2 * len(unseen) > len(text.strip()):
+                hidden.append(unseen)
+        if is_attachment:
+            if text.strip():
+                attached.append(text)
+        elif alternative in with_html and content_type != mime.HTML:
             unshown.append(text)
         else:
             shown.append(text)
-    body = "\n".join(shown)
-    others = ["\n".join(attached)[: limits.ATTACHED_CHARS]] if attached else []
+    body, others = "\n".join(shown), ["\n".join(attached)] if attached else []
+    if others and len(others[0]) > limits.ATTACHED_CHARS:
+        others = [_BLANKS.sub("\n", others[0])[: limits.ATTACHED_CHARS]]
     if unshown and _differs(plain := "\n".join(unshown), body):
         others.insert(0, plain)
     if others and not links and not body.strip():
         body = others.pop(0)
-    return body, others + ["\n".join(hidden)] * bool(hidden), links
+    return [body, *others, *["\n".join(hidden)] * bool(hidden)], links
+
+
+def _read_svg(markup: str) -> Page:
+    return read_html(markup.replace("<![CDATA[", "").replace("]]>", ""))
+
+
+def _read_calendar(source: str) -> Page:
+    """What an invitation shows of its events."""
+    if not (properties := _CALENDAR_TEXT.findall(_CALENDAR_FOLD.sub("", source))):
+        return Page(source, "", [])
+    texts, markup = [], []
+    for name, rest in properties:
+        # The value comes after the first colon outside a parameter's quotes.
+        colons = (found.end() for found in _QUOTED_OR_COLON.finditer(rest) if found[1])
+        value = rest[1 if rest[0] == ":" else next(colons, 0) :].rstrip()
+        if name.lower() == "x-alt-desc":
+            markup.append(value)
+        elif name.lower() != "attach" or _LINK.match(value):
+            texts.append(value)
+    text, page = _unescaped("\n".join(texts)), read_html(_unescaped("\n".join(markup)))
+    links = [(link, link) for link in _LINK.findall(text)]
+    return Page(f"{text}\n{page.text}", page.hidden, links + page.links)
+
+
+def _unescaped(value: str) -> str:
+    value = value.replace("\\\\", "\0").replace("\\n", "\n").replace("\\N", "\n")
+    return value.replace("\\", "").replace("\0", "\\")
+
+
+_PAGE_READERS = {mime.HTML: read_html, mime.SVG: _read_svg, mime.CALENDAR: _read_calendar}
 
 
 def _differs(plain: str, body: str) -> bool:
@@ -155,10 +200,10 @@ def _fields(headers: Headers, subject: str, links: list[str], parts: list[Part])
     if "received" in headers:
         lines.append(_TAGS["received"] + _route(headers["received"]))
     if links:
-        hosts = dict.fromkeys(found[1] for found in map(_HOST.match, links) if found)
-        lines.append(_TAGS["link"] + " ".join(hosts))
+        lines.append(_TAGS["link"] + " ".join(hosts_of(links, _FIELD_CHARS)))
     if len(parts) > 1:
-        kinds = (f"{part.content_type} {part.filename.rpartition('.')[2]}" for part in parts)
+        first = parts[:_FIELD_CHARS]
+        kinds = (f"{part.content_type} {part.filename.rpartition('.')[2]}" for part in first)
         lines.append(_TAGS["part"] + " ".join(kinds))
     joined = "\n".join([line[:_FIELD_CHARS].replace("\n", " ") for line in lines])
     return joined.encode(errors="replace")

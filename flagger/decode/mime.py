@@ -1,169 +1,134 @@
-"""A mail's headers and leaf parts.
+"""A mail's headers and leaf parts, read in one pass whatever their number or nesting.
 
-fast-mail-parser reads well-formed mail. What it rejects, or could crash on, goes to the standard
-library's parser, which is slower and reads anything.
+The standard library's parser costs depth times lines, so only its codecs are used. The tests and
+benchmarks/mime_agreement.py compare the two.
 """
 
 import binascii
-import email
-import email.errors
-import email.header
-import email.message
-import email.policy
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import fast_mail_parser
+from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from flagger.decode import limits
 from flagger.decode.charsets import decode_labelled, is_utf8
 
 Headers = dict[str, list[str]]
 
-_BLANK_LINE = re.compile(rb"\n\r?\n")
-_SUBJECT = re.compile(rb"^subject[ \t]*:(.*+(?:\n[ \t].*+){0,1000})", re.I | re.M)
+PLAIN, HTML, SVG, CALENDAR = "text/plain", "text/html", "image/svg+xml", "text/calendar"
+_MAIL = "message/rfc822"
+_FORMATS = {
+    **dict.fromkeys((HTML, "application/xhtml+xml"), HTML),
+    **dict.fromkeys((CALENDAR, "application/ics", "text/x-vcalendar"), CALENDAR),
+    **dict.fromkeys((_MAIL, "message/global", "message/news", "message/partial"), _MAIL),
+    SVG: SVG,
+}
+# A saved attachment is opened by its name, whatever type it was sent as.
+_FORMAT_OF_SUFFIX = {
+    **dict.fromkeys(("html", "htm", "shtml", "xhtml"), HTML),
+    **dict.fromkeys(("ics", "vcs"), CALENDAR),
+    **dict.fromkeys(("eml", "mht", "mhtml"), _MAIL),
+    "svg": SVG,
+    "txt": PLAIN,
+}
+
+HEADER_NAME = rb"[!-9;-~]++[ \t]*+:"
+NOT_A_HEADER = re.compile(rb"\n(?![ \t]|%s)" % HEADER_NAME)
+_STARTS_HEAD = re.compile(HEADER_NAME + rb"|>?From ")
+_FOLD = re.compile(r"\n[ \t]++")
+_CONTENT_HEADER = re.compile(
+    rb"\ncontent-(type|transfer-encoding|disposition)[ \t]*+:(.*?)(?=\n[^ \t]|\Z)", re.I | re.S
+)
+_DASHED_LINE = re.compile(rb"\n--([^\n]++)")
+_DASHED_OR_BLANK_LINE = re.compile(rb"\n(?:--([^\n]++)|\r?(?=\n))")
 # A parameter's name is not looked for inside another's quoted value.
-_PARAMETER = re.compile(r"""([\w*-]{1,40})\s*+=\s*+(?:"([^"]*+)"?|([^\s;]*+))""")
+_PARAMETER = re.compile(r"""(?<![\w*-])([\w*-]++)\s*+=\s*+(?:"([^"]*+)"?|([^;]*+))""")
 _CHARSET = re.compile(r"(?:[\w-]*+'[\w-]*+'|')?([\w.:-]++)")
 _META_CHARSET = re.compile(rb"""<meta\s[^<>]{0,200}?charset\s*+=\s*+["']?([\w.:-]++)""", re.I)
-_FIRST_TOKEN = re.compile(r"\s*+([^\s(;]*+)")
-_DASHED_LINE = re.compile(rb"\n--([^\n]{0,1000})")
+_FIRST_TOKEN = re.compile(r"[^\s(;]*+")
+_ENCODED_WORD = re.compile(r"=\?([^?\s]++)\?([bqBQ])\?([^?]*+(?:\?(?!=)[^?=]*+){0,3})\?=")
 _SOFT_BREAK = re.compile(r" (?<!\n-- )\r?\n")  # but not after the signature's mark
-_ENCODINGS = "base64", "quoted-printable"
-# An embedded mail may be encoded, which hides its parts from our count.
-_EMBEDDED_MAIL = re.compile(rb"content-type:\s*+(?:message/|multipart/digest|=\?)")
-_NOT_BASE64_LINE = re.compile(rb"^[A-Za-z0-9+/=]*+[ \t\r]*+[^A-Za-z0-9+/=\s]|^\S++[ \t]++\S", re.M)
-# Below this size a mail cannot nest deeply enough to overflow the fast parser's stack.
-_SMALL_MAIL_BYTES = 16_000
+_PADDED_BREAK = re.compile(rb"=[ \t]++(?=\r?\n)")
+_BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+_NOT_BASE64 = bytes(set(range(256)) - set(_BASE64))
+_BASE64_LINE = re.compile(rb"\n[A-Za-z0-9+/=]++\r?(?=\n|\Z)")
+_FOOTER = re.compile(rb"\n(?:--|__|[ \t\r]*+\n[^\s]++[ \t]++\S)")
 
 
 class Part(NamedTuple):
+    """One leaf of a mail's MIME tree."""
+
     content_type: str
     filename: str
     is_attachment: bool
     charset: str
-    text: str | None
-    """None for anything but text."""
+    format: str
+    """PLAIN, HTML, SVG or CALENDAR, or "" for a part that is not read."""
+    text: str
     alternative: int
     """Numbers the multipart/alternative that this part is one version of; 0 outside any."""
 
 
 class Mail(NamedTuple):
+    """A mail taken apart."""
+
     headers: Headers
     """By lower-case name, in order of first appearance. Values may still need `header_text`."""
     parts: list[Part]
 
 
-class _Malformed(Exception):
-    """The fast parser would lose text that the lenient one can read."""
+class _Content(NamedTuple):
+    """What a part's Content- headers say."""
+
+    type: str
+    format: str = ""
+    encoding: str = ""
+    filename: str = ""
+    is_attachment: bool = False
+    charset: str = ""
+    boundary: bytes = b""
+    has_soft_breaks: bool = False
 
 
-class _ShortHeaders(email.policy.Compat32):
-    """The standard library takes quadratic time over a header's parameters."""
+class _Multipart(NamedTuple):
+    boundary: bytes
+    default_type: str
+    alternative: int
+    shadowed: int | None
+    """The depth of an outer multipart with the same boundary."""
 
-    def header_fetch_parse(self, name: str, value: str) -> Any:
-        return super().header_fetch_parse(name, value[:1000])
 
+_Line = tuple[int, int, int, bool]
+"""A delimiter's start and end, its multipart's depth, and whether it closes that.
 
-def _parse_leniently(raw: bytes) -> email.message.Message:
-    lines = raw.count(b"\n") + raw.count(b"\r") - raw.count(b"\r\n")
-    limits.enforce(lines, limits.IRREGULAR_MAIL_LINES, "lines in a malformed or forwarded mail")
-    return email.message_from_bytes(raw, policy=_ShortHeaders())
+A blank line, and the mail's end, have depth -1, and the end closes.
+"""
 
 
 def parse_mail(raw: bytes) -> Mail:
-    if len(raw) > limits.HEADER_BYTES and not _BLANK_LINE.search(raw, 0, limits.HEADER_BYTES):
-        raise limits.past_limit(limits.HEADER_BYTES, "header bytes")
-    if len(raw) < _SMALL_MAIL_BYTES or _is_safe_for_fast_parser(raw):
-        try:
-            root = fast_mail_parser.parse_email_tree(raw, mode="lazy")
-            headers = _by_lower_name(root.headers)
-            boundaries: set[bytes] = set()
-            parts = _limited(_fast_parts(root, 0, 0, boundaries, headers))
-            if boundaries and _has_false_boundary(raw, boundaries):
-                raise _Malformed
-            if root.children and all(
-                part.text is not None and not part.text.strip() for part in parts
-            ):
-                raise _Malformed  # any text lies before the first boundary
-            return Mail(headers, parts)
-        except (fast_mail_parser.ParseError, _Malformed):
-            pass
-    try:
-        message = _parse_leniently(raw)
-    except RecursionError:
-        raise limits.past_limit(limits.MIME_DEPTH, "nested MIME parts") from None
-    return Mail(_lenient_headers(message), _limited(_lenient_parts(message, 0, 0)))
-
-
-def subject_of(headers: Headers, parts: list[Part], raw: bytes) -> str:
-    if "subject" not in headers:
-        return ""
-    subject = headers["subject"][0]
-    if not subject.isascii() and (line := _SUBJECT.search(raw)) and not is_utf8(line[1]):
-        # Unlabelled 8-bit text, which the parsers garble: it is in the body's charset.
-        charset = next((part.charset for part in parts if part.charset), "latin1")
-        return header_text(decode_labelled(b" ".join(line[1].split()), charset))
-    return header_text(subject)
+    """Return the headers and the leaf parts, with those of any mails inside. Never fails."""
+    reader = _Reader()
+    head = reader.read(raw)
+    charset = "" if head.isascii() else next((p.charset for p in reader.parts if p.charset), "")
+    return Mail(_headers(head, charset), reader.parts)
 
 
 def header_text(value: str) -> str:
-    """Decode the encoded words that the parser has left in a header."""
-    if "=?" not in value or len(value) > 10_000:
+    """Decode a header's encoded words."""
+    if "=?" not in value:
         return value
-    try:
-        words = email.header.decode_header(value)
-    except email.errors.HeaderParseError:
-        return value
-    return "".join(
-        word
-        if isinstance(word, str)
-        else decode_labelled(word, charset.partition("*")[0])
-        if charset
-        else word.decode("raw-unicode-escape", "replace")
-        for word, charset in words
-    )
-
-
-def _is_safe_for_fast_parser(raw: bytes) -> bool:
-    lowered = raw.lower()
-    limits.enforce(lowered.count(b"\ncontent-type:"), limits.MIME_PARTS, "MIME parts")
-    limits.enforce(raw.count(b"\n--"), limits.DASHED_LINES, "lines that start with --")
-    return not _EMBEDDED_MAIL.search(lowered)
-
-
-def _limited(parts: Iterator[Part]) -> list[Part]:
-    leaves = list(parts)
-    limits.enforce(len(leaves), limits.MIME_PARTS, "MIME parts")
-    return leaves
-
-
-def _by_lower_name(headers: Headers) -> Headers:
-    merged: Headers = {}
-    for name, values in headers.items():
-        merged.setdefault(name.lower(), []).extend(values)
-    return merged
-
-
-def _has_false_boundary(raw: bytes, boundaries: set[bytes]) -> bool:
-    """The fast parser ends a part at any line that starts with the boundary."""
-    starts = tuple(boundaries)
-    if len(starts) > limits.MIME_DEPTH:
-        return True  # the lenient parser is then quicker than this search
-    lines = {line.rstrip() for line in _DASHED_LINE.findall(raw)}
-    true_ones = boundaries | {boundary + b"--" for boundary in boundaries}
-    return any(line.startswith(starts) for line in lines - true_ones)
-
-
-def _parameters(content_type: str) -> dict[str, str]:
-    found = reversed(_PARAMETER.findall(content_type[:1000]))
-    return {name.lower().rstrip("*"): quoted or bare for name, quoted, bare in found}
-
-
-def _first_token(value: str) -> str:
-    """A type or an encoding, without the blanks and comments that may follow it."""
-    return found[1].lower() if (found := _FIRST_TOKEN.match(value)) else ""
+    pieces = _ENCODED_WORD.split(value)
+    texts: list[str] = []
+    run, charset = bytearray(), ""
+    for before, label, encoding, word in zip(*[iter(pieces)] * 4, strict=False):
+        is_adjacent = charset and not before.strip()
+        # Mailers cut a character in two between words, so adjacent ones are decoded together.
+        if not is_adjacent or label != charset:
+            texts += _word_text(run, charset), "" if is_adjacent else before
+            run, charset = bytearray(), label
+        is_raw_8_bit = not word.isascii() and "utf" not in label.lower()
+        data = word.encode("latin1" if is_raw_8_bit else "utf-8", "replace")
+        run += _base64(data) if encoding in "bB" else binascii.a2b_qp(data, header=True)
+    return "".join([*texts, _word_text(run, charset), pieces[-1]])
 
 
 def charset_of(content_type: str) -> str:
@@ -171,121 +136,254 @@ def charset_of(content_type: str) -> str:
     return _charset(_parameters(content_type))
 
 
+class _Cursor:
+    """Finds the lines that end the parts of the open multiparts.
+
+    Every position is that of the line break before a line.
+    """
+
+    def __init__(self, raw: bytes) -> None:
+        self.raw = raw
+        self.multiparts: list[_Multipart] = []
+        self.depths: dict[bytes, int | None] = {}
+        self.end = len(raw), len(raw), -1, True
+        # How far two searches have come, which would be quadratic if they began again.
+        self._content_header = self._no_blank_line = 0
+
+    def open(self, boundary: bytes, default_type: str, alternative: int) -> None:
+        shadowed, self.depths[boundary] = self.depths.get(boundary), len(self.multiparts)
+        self.multiparts.append(_Multipart(boundary, default_type, alternative, shadowed))
+
+    def find(self, start: int, pattern: re.Pattern[bytes] = _DASHED_LINE) -> _Line:
+        depth_of = self.depths.get
+        for found in pattern.finditer(self.raw, start):
+            if (line := found[1]) is None:
+                return found.start(), found.end(), -1, False
+            if (depth := depth_of(line := line.rstrip())) is not None:
+                return found.start(), found.end(), depth, False
+            if line[-2:] == b"--" and (depth := depth_of(line[:-2])) is not None:
+                return found.start(), found.end(), depth, True
+        return self.end
+
+    def head(self, at: int) -> tuple[bytes, int, _Line | None]:
+        """Return a part's header block, where its body starts, and its end if that was met."""
+        raw, line = self.raw, None
+        has_head = _STARTS_HEAD.match(raw, at + 1)
+        if at >= self._no_blank_line:
+            end, after, depth, closes = line = self.find(at, _DASHED_OR_BLANK_LINE)
+            if depth < 0 and not closes:
+                return (raw[at:end], after, None) if has_head or end == at else (b"", at, None)
+            self._no_blank_line = end
+        stray = NOT_A_HEADER.search(raw, at, self._no_blank_line)
+        body = stray.start() if stray else self._no_blank_line
+        return raw[at:body], body, line
+
+    def past_plain_parts(self, line: _Line) -> _Line:
+        """Return the delimiter after the run of parts without Content- headers that starts here."""
+        if self._content_header < line[0]:
+            found = _CONTENT_HEADER.search(self.raw, line[0])
+            self._content_header = found.start() if found else len(self.raw)
+        while line[2] == len(self.multiparts) - 1 >= 0 and not line[3]:
+            if (following := self.find(line[1]))[0] > self._content_header:
+                break
+            line = following
+        return line
+
+    def pass_over(self, line: _Line) -> int:
+        """Close the multiparts that a delimiter ends, and return where the next part starts."""
+        _, after, depth, closes = line
+        while depth >= 0:
+            while len(self.multiparts) > depth + (not closes):
+                closed = self.multiparts.pop()
+                self.depths[closed.boundary] = closed.shadowed
+            if not closes:
+                break
+            _, after, depth, closes = self.find(after) if self.multiparts else self.end
+        return after
+
+
+class _Reader:
+    """Gathers one mail's parts."""
+
+    def __init__(self) -> None:
+        self.parts: list[Part] = []
+        self.count = 0
+        self.guesses = limits.CHARSET_GUESSES
+        self.contents: dict[tuple[object, ...], _Content] = {}
+
+    def read(self, raw: bytes, encoded_depth: int = 0, is_attached: bool = False) -> bytes:
+        """Add the parts of a mail, and return its header block."""
+        cursor = _Cursor(raw := b"\n" + raw)
+        multiparts, top_head, at, default_type, alternative = cursor.multiparts, b"", 0, PLAIN, 0
+        while at < len(raw):
+            self.count += 1
+            head, body, line = cursor.head(at)
+            top_head = top_head if at else head
+            key = default_type, tuple(_CONTENT_HEADER.findall(head))
+            if not (content := self.contents.get(key)):
+                content = self.contents[key] = _content(*key)
+            kind, format, encoding, filename, attached, charset, boundary, _ = content
+            if format == _MAIL and kind in _FORMATS and not encoding:
+                if at < body:
+                    at, default_type = body, PLAIN
+                    continue
+                format = PLAIN
+            if boundary:
+                alternative = self.count if kind == "multipart/alternative" else alternative
+                cursor.open(boundary, _MAIL if kind == "multipart/digest" else PLAIN, alternative)
+            if boundary or line is None:
+                line = cursor.find(body) if multiparts else cursor.end
+            if not key[1] and self.count > limits.SEPARATE_PARTS:
+                line = cursor.past_plain_parts(line)
+            # A multipart whose first part never comes is read as text.
+            if not boundary or line[3] or line[2] < len(multiparts) - 1:
+                data = _decoded(raw[body + 1 : line[0]], encoding) if format else b""
+                attached |= is_attached
+                if format == _MAIL and encoded_depth < limits.ENCODED_MAIL_DEPTH:
+                    if kind not in _FORMATS:
+                        self.parts.append(Part(kind, filename, True, "", "", "", alternative))
+                    if data:
+                        self.read(data, encoded_depth + 1, is_attached or kind not in _FORMATS)
+                elif head or data:
+                    text = self._text(data, content) if data else ""
+                    part = Part(kind, filename, attached, charset, format, text, alternative)
+                    self.parts.append(part)
+            at = cursor.pass_over(line)
+            if multiparts:
+                _, default_type, alternative, _ = multiparts[-1]
+        return top_head
+
+    def _text(self, data: bytes, content: _Content) -> str:
+        charset, may_guess = content.charset, False
+        if not data.isascii() and data.decode(errors="replace").encode() != data:
+            if not charset and content.format == HTML:
+                meta = _META_CHARSET.search(data, 0, 4096)
+                # A page that says UTF is wrong: its bytes are not UTF-8, and its tag was ASCII.
+                charset = meta[1].decode().lower() if meta and b"utf" not in meta[1].lower() else ""
+            self.guesses -= 1
+            may_guess = self.guesses >= 0
+            if not (charset or may_guess) and len(data) < 100:
+                return data.decode("latin1")  # as good, for so little, and far quicker
+        text = decode_labelled(data, charset, may_guess)
+        return _SOFT_BREAK.sub("", text) if content.has_soft_breaks else text
+
+
+def _headers(head: bytes, charset: str) -> Headers:
+    if is_utf8(head):
+        block = head.decode()
+    else:  # unlabelled 8-bit text: a subject is in the body's charset
+        lines = re.split(rb"\n(?![ \t])", head)
+        block = "\n".join([_header_line(line, charset) for line in lines])
+    headers: Headers = {}
+    for line in _FOLD.sub(" ", block.replace("\r\n", "\n").removesuffix("\r")).split("\n"):
+        name, colon, value = line.partition(":")
+        if colon:
+            headers.setdefault(name.rstrip().lower(), []).append(value.lstrip())
+    for name in "from", "reply-to":  # corrections are keyed by these as a reader sees them
+        if name in headers:
+            headers[name] = [*map(header_text, headers[name])]
+    return headers
+
+
+def _header_line(line: bytes, charset: str) -> str:
+    if line[:7].lower() == b"subject" and b"=?" not in line and not is_utf8(line):
+        name, colon, value = line.partition(b":")
+        text = decode_labelled(b" ".join(value.split()), charset or "latin1", may_guess=False)
+        return (name + colon).decode("latin1") + text
+    return _utf8_or_latin1(line)
+
+
+def _utf8_or_latin1(raw: bytes) -> str:
+    text = raw.decode(errors="replace")
+    return raw.decode("latin1") if "\ufffd" in text and text.encode() != raw else text
+
+
+def _word_text(data: bytes | bytearray, charset: str) -> str:
+    label = charset.partition("*")[0].lower()
+    return decode_labelled(bytes(data), label, may_guess=False) if data else ""
+
+
+def _content(default_type: str, headers: tuple[tuple[bytes, bytes], ...]) -> _Content:
+    declared = disposition = encoding = ""
+    for name, raw in reversed(headers):  # the first of each counts
+        value = raw.decode() if raw.isascii() else _utf8_or_latin1(raw)
+        value = (" ".join(value.split()) if "\n" in value else value).strip()
+        if len(name) == len("type"):
+            declared = value
+        elif len(name) == len("disposition"):
+            disposition = value
+        else:
+            encoding = _first_token(value)
+    kind, parameters = _first_token(declared) or default_type, _parameters(declared)
+    format = _FORMATS.get(kind, "")
+    # A broken type means plain text.
+    is_text = kind.startswith(("text/", "multipart/")) or "/" not in kind
+    is_attachment = bool(disposition) and _first_token(disposition) == "attachment"
+    filename = header_text(_parameters(disposition).get("filename") or parameters.get("name", ""))
+    if not format and filename and (is_attachment or not is_text):
+        format = _FORMAT_OF_SUFFIX.get(filename.rstrip(". ").rpartition(".")[2].lower(), "")
+    boundary = parameters.get("boundary", "") if kind.startswith("multipart/") else ""
+    return _Content(
+        kind,
+        format or PLAIN * is_text,
+        encoding if encoding in ("base64", "quoted-printable") else "",
+        filename,
+        is_attachment or not (is_text or format == _MAIL),
+        _charset(parameters) if parameters and (format or is_text) else "",
+        boundary.rstrip().encode(),
+        parameters.get("delsp", "").lower() == "yes"
+        and parameters.get("format", "").lower() == "flowed",
+    )
+
+
+def _parameters(header: str) -> dict[str, str]:
+    """A header's parameters, with the sections and escapes of RFC 2231 undone."""
+    if "=" not in header:
+        return {}
+    parameters: dict[str, str] = {}
+    sections: dict[str, dict[str, str]] = {}
+    for name, quoted, bare in _PARAMETER.findall(header):
+        name, star, section = name.lower().partition("*")
+        value = quoted or (bare.rstrip() if "name" in name else bare.partition(" ")[0])
+        if star:
+            sections.setdefault(name, {}).setdefault(section, value)
+        else:
+            parameters.setdefault(name, value)
+    for name, pieces in sections.items():
+        order = sorted(pieces, key=lambda section: section.rstrip("*").zfill(9))
+        value = "".join(map(pieces.__getitem__, order))
+        if not order[0].isdigit() and value.count("'") >= 2:
+            charset, _, value = value.split("'", 2)
+            value = _word_text(unquote_to_bytes(value), charset)
+        parameters.setdefault(name, value)
+    return parameters
+
+
+def _first_token(value: str) -> str:
+    """A type or an encoding, without the blanks and comments that may follow it."""
+    return found[0].lower() if (found := _FIRST_TOKEN.match(value)) else ""
+
+
 def _charset(parameters: dict[str, str]) -> str:
     found = _CHARSET.match(parameters.get("charset", "").strip())
     return found[1].lower() if found else ""
 
 
-def _decode(content: bytes, kind: str, content_type: str) -> tuple[str, str]:
-    """A text part's charset, and its text as a mail client shows it."""
-    parameters = _parameters(content_type)
-    charset = _charset(parameters)
-    if not charset and kind == "text/html" and not is_utf8(content):
-        meta = _META_CHARSET.search(content, 0, 4096)
-        # A page that says UTF is wrong here: its bytes are not UTF-8, and its tag was ASCII.
-        charset = meta[1].decode().lower() if meta and b"utf" not in meta[1].lower() else ""
-    text = decode_labelled(content, charset)
-    if [parameters.get(name, "").lower() for name in ("format", "delsp")] == ["flowed", "yes"]:
-        text = _SOFT_BREAK.sub("", text)
-    return charset, text
+def _decoded(data: bytes, encoding: str) -> bytes:
+    if not encoding:
+        return data
+    if encoding == "quoted-printable":
+        # binascii takes == for one sign, and misses a soft line break with blanks after it.
+        data = data.replace(b"==", b"=3D=").replace(b"==", b"=3D=")
+        return binascii.a2b_qp(_PADDED_BREAK.sub(b"=", data))
+    if not (footer := _FOOTER.search(data)):
+        return _base64(data)
+    # Mailing lists append a footer in plain text, but a false one must not hide what follows.
+    encoded, rest = data[: footer.start()], data[footer.start() :]
+    return _base64(encoded + b"".join(_BASE64_LINE.findall(rest))) + _BASE64_LINE.sub(b"", rest)
 
 
-def _is_text(content_type: str) -> bool:
-    # A multipart that ends up as a leaf has lost its boundary; a broken type means plain text.
-    return content_type.startswith(("text/", "multipart/")) or "/" not in content_type
-
-
-def _fast_parts(
-    node: fast_mail_parser.PyLazyMimePart,
-    depth: int,
-    alternative: int,
-    boundaries: set[bytes],
-    headers: Headers | None = None,
-) -> Iterator[Part]:
-    """Adds each multipart's boundary to `boundaries`."""
-    limits.enforce(depth, limits.MIME_DEPTH, "nested MIME parts")
-    content_type, children = _first_token(node.content_type), node.children
-    if children or _is_text(content_type):
-        headers = headers or _by_lower_name(node.headers)
-    declared, encoding = (
-        (headers or {}).get(name, [""])[0] for name in ("content-type", "content-transfer-encoding")
-    )
-    if children:
-        if boundary := _parameters(declared).get("boundary"):
-            boundaries.add(boundary.encode(errors="replace"))
-        if content_type == "multipart/alternative":
-            alternative = id(node)
-        for child in children:
-            yield from _fast_parts(child, depth + 1, alternative, boundaries)
-        return
-    charset, text = "", None
-    if _is_text(content_type):
-        is_left_encoded = (
-            encoding.lower() not in _ENCODINGS and _first_token(encoding) in _ENCODINGS
-        )
-        if is_left_encoded or (content := node.content) is None:
-            raise _Malformed
-        charset, text = _decode(content, content_type, declared)
-    attached = node.disposition == "attachment"
-    yield Part(content_type, node.filename, attached, charset, text, alternative)
-
-
-def _lenient_headers(message: email.message.Message) -> Headers:
-    headers: Headers = {}
-    for name, value in message.raw_items():
-        unfolded = b" ".join(value.encode("ascii", "surrogateescape").split())
-        headers.setdefault(name.lower(), []).append(unfolded.decode(errors="replace"))
-    return headers
-
-
-def _lenient_parts(node: email.message.Message, depth: int, alternative: int) -> Iterator[Part]:
-    limits.enforce(depth, limits.MIME_DEPTH, "nested MIME parts")
-    content_type = _first_token(node.get_content_type())
-    if node.is_multipart():
-        if content_type == "multipart/alternative":
-            alternative = id(node)
-        for child in _lenient_children(node):
-            yield from _lenient_parts(child, depth + 1, alternative)
-        return
-    charset, text = "", None
-    if _is_text(content_type):
-        declared = str(node.get("content-type", ""))
-        charset, text = _decode(_lenient_content(node), content_type, declared)
-    attached = node.get_content_disposition() == "attachment"
-    yield Part(content_type, str(node.get_filename("")), attached, charset, text, alternative)
-
-
-def _encoding(node: email.message.Message) -> str:
-    return _first_token(str(node.get("content-transfer-encoding", "")))
-
-
-def _lenient_children(node: email.message.Message) -> list[email.message.Message]:
-    children = [child for child in node.get_payload() if isinstance(child, email.message.Message)]
-    if node.get_content_maintype() == "message" and _encoding(node) == "base64":
-        # The standard library takes an encoded mail for one without headers.
-        return [_parse_leniently(_decode_base64(_content(child))) for child in children]
-    return children
-
-
-def _content(node: email.message.Message) -> bytes:
-    content = node.get_payload(decode=True)
-    return content if isinstance(content, bytes) else b""
-
-
-def _lenient_content(node: email.message.Message) -> bytes:
-    encoding = _encoding(node)
-    del node["content-transfer-encoding"]
-    if encoding == "base64":
-        return _decode_base64(_content(node))
-    node["content-transfer-encoding"] = encoding
-    return _content(node)
-
-
-def _decode_base64(content: bytes) -> bytes:
-    """Decode up to a plain-text footer, such as mailing lists append, and keep the footer."""
-    encoded = content.partition(b"=")[0]
-    footer = _NOT_BASE64_LINE.search(encoded)
-    end = footer.start() if footer else len(encoded)
-    digits = b"".join(encoded[:end].split())
-    whole = digits[:-1] if len(digits) % 4 == 1 else digits
-    return binascii.a2b_base64(whole + b"==") + b"\n" + content[end:].lstrip(b"=")
+def _base64(data: bytes) -> bytes:
+    """Decode as mail clients do: past stray characters, and past padding in the middle."""
+    runs = [run.translate(None, _NOT_BASE64) for run in data.split(b"=") if run]
+    return b"".join([binascii.a2b_base64(r[: len(r) - (len(r) % 4 == 1)] + b"==") for r in runs])

@@ -16,7 +16,15 @@ from flagger.features.hashed import fuzzy_hashes
 from flagger.judge.verdicts import Verdicts
 from flagger.message import CLEAN, EVERYONE, Message, names_of
 from flagger.state import database as db
-from flagger.state.likeness import NO_HASH, Hashes, hash_for, key_of, near_copy_keys, sender_key
+from flagger.state.likeness import (
+    NO_HASH,
+    Hashes,
+    delivery_key,
+    hash_for,
+    key_of,
+    near_copy_keys,
+    sender_key,
+)
 
 _HASH, _OWNER, _LABEL, _TIME = range(4)
 _NO_ENTRIES = np.empty((4, 0), np.int64)
@@ -100,6 +108,8 @@ class Corrections:
         for teacher in teachers:
             if exact := self._find(teacher, key):
                 return exact.latest
+        if old := self._find(EVERYONE, delivery_key(message)):
+            return old.latest
         sender, copies = sender_key(message, user), near_copy_keys(message) if is_familiar else []
         for teacher in teachers:
             if on_sender := self._find(teacher, sender):

@@ -10,14 +10,17 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from flagger.decode.links import with_real_links
 from flagger.features.fuzzy_hash import fuzzy_hash, fuzzy_text
-from flagger.message import Message, field_of, names_of
+from flagger.message import FIRST_FIELD_TAG, MAIL_FIELDS, Message, field_of, names_of
 
 KEY_BYTES = 32
 NO_HASH = -1
 # With fewer, unrelated messages are the same but for their digits: "Your code is 1234".
 _LETTERS_TO_TELL = 20
+_OPENING_CHARS = 200
 _HOST_IN_TEXT = re.compile(r"://(?:[^\s/?#@]{0,200}@)?([\w.-]*\w)")
+_BODY_TAGS = [b"%c" % (FIRST_FIELD_TAG + MAIL_FIELDS.index(name)) for name in ("link", "part")]
 
 _ADDRESS = re.compile(r'(?<![^\s<>"(),;:])[^\s<>"(),;:@]++@[^\s<>"(),;:]+')
 _SIGNING_DOMAIN = re.compile(r"(?:^|;)\s*+d\s*+=\s*+([^;\s]+)")
@@ -34,6 +37,7 @@ class Hashes(NamedTuple):
     exact: int
     near_copy: int
     sender: int
+    """Of `sender_key`, or of `delivery_key` for a mail that was stored without its bytes."""
 
 
 def key_of(message: Message) -> bytes:
@@ -48,9 +52,10 @@ def key_of(message: Message) -> bytes:
 def hashes_of(key: bytes, message: Message, user: str) -> Hashes:
     """Return the hashes to store with a user's correction of a message."""
     near_copy = next(iter(near_copy_keys(message)), None)
+    sender = sender_key(message, user) if message.origin.headers else delivery_key(message)
     return Hashes(
         fuzzy_hash(fuzzy_text(message.text.decode(errors="replace"))),
-        *(hash_for(user, each) for each in (key, near_copy, sender_key(message, user))),
+        *(hash_for(user, each) for each in (key, near_copy, sender)),
     )
 
 
@@ -135,3 +140,18 @@ def _addresses(headers: Iterable[str]) -> list[str]:
 
 def _domains(headers: Iterable[str]) -> list[str]:
     return sorted({address.rpartition("@")[2] for address in _addresses(headers)})
+
+
+def delivery_key(message: Message) -> bytes | None:
+    """Return a key for one delivered mail that depends little on how its body is decoded.
+
+    flagger 0.1 stored no raw mail, so its keys cannot be made afresh when decoding improves.
+    """
+    if not message.fields:
+        return None
+    if " id " in field_of(message, "received"):  # a server's queue id tells it from all others
+        lines = [line for line in message.fields.split(b"\n") if line[:1] not in _BODY_TAGS]
+    else:
+        text = with_real_links(message.text[:8000].decode(errors="replace"))
+        lines = [message.fields, "".join(text.split())[:_OPENING_CHARS].encode(errors="replace")]
+    return b"delivery " + b"\n".join(lines).translate(None, b" \t\r\n").lower()

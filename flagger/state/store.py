@@ -1,6 +1,7 @@
 """What users taught. A message is keyed by its content, and each user has one word on it."""
 
 import json
+import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from flagger.message import EVERYONE, Message
 from flagger.state import database as db
 from flagger.state import traffic
 from flagger.state.database import FORGOTTEN, UNKNOWN_TIME, Correction
-from flagger.state.likeness import author_of
+from flagger.state.likeness import Hashes, author_of, delivery_key, hash_for
 from flagger.state.likeness import key_of as key_of
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
@@ -46,6 +47,7 @@ def learn(
 ) -> dict[str, int]:
     """Store a user's corrections. Count those that were new, moved and already known."""
     counts = {"new": 0, "moved": 0, "already known": 0}
+    messages = list(messages)
     taught = [
         Correction(key_of(m), user, label, 0, m.text, m.fields, m.origin.raw).hashed(m)
         for m in messages
@@ -58,27 +60,42 @@ def learn(
 
     db.create(path)
     with db.connect(path) as database, db.transaction(database):
+        if user == EVERYONE:
+            replaced = _older_keys(database, messages) - {each.key for each, _ in taught}
+            db.write(database, [_erased(database, key, user) for key in replaced])
         db.write(database, ((dated(correction), hashes) for correction, hashes in taught))
     return counts
 
 
 def forget(path: Path, messages: Iterable[Message], user: str | None = None) -> int:
     """Erase one user's corrections of these messages, or by default all, and count them."""
+    messages = list(messages)
     keys = {key_of(message): message.text for message in messages}
     traffic.erase(traffic_beside(path), keys.values())
     if not path.exists():
         return 0
     erased, count = [], 0
     with db.connect(path) as database, db.transaction(database):
-        for key in keys:
+        for key in {*keys, *_older_keys(database, messages)}:
             rows = database.execute("SELECT user FROM corrections WHERE key = ?", [key])
             users = {EVERYONE, *(name for (name,) in rows)}
             for name in users if user is None else [user]:
-                then, old = db.latest_label(database, key, name)
-                count += old != FORGOTTEN
-                erased.append(Correction(key, name, FORGOTTEN, _later_than(then)).hashed())
+                count += db.latest_label(database, key, name)[1] != FORGOTTEN
+                erased.append(_erased(database, key, name))
         db.write(database, erased)
     return count
+
+
+def _erased(database: sqlite3.Connection, key: bytes, user: str) -> tuple[Correction, Hashes]:
+    then, _ = db.latest_label(database, key, user)
+    return Correction(key, user, FORGOTTEN, _later_than(then)).hashed()
+
+
+def _older_keys(database: sqlite3.Connection, messages: list[Message]) -> set[bytes]:
+    """The keys under which flagger 0.1 stored these mails, which it may have read otherwise."""
+    hashes = [hash_for(EVERYONE, delivery_key(each)) for each in messages if each.fields]
+    query = "SELECT key FROM corrections WHERE sender IN (SELECT value FROM json_each(?))"
+    return {key for (key,) in database.execute(query, [str(hashes)])} if hashes else set()
 
 
 def _later_than(then: int) -> int:
