@@ -14,7 +14,7 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["flagger.decode"]):
-    from flagger.decode import files, html, lines, links, mail, mime, tables
+    from flagger.decode import files, html, lines, links, mail, mime, records, tables
     from flagger.decode.options import ReadOptions
     from flagger.judge import marking
 
@@ -66,8 +66,9 @@ def read_every_way(data):
         with contextlib.suppress(Unreadable):
             list(tables.read_table(data.decode(errors="replace"), ReadOptions(), labelled))
     for chunk in lines.frame([data]):
-        for format in "lines", "jsonl", "log", "journal":
-            written = b"".join(judge.chunk(chunk, format).records()).decode().splitlines()
+        for are_json in True, False:
+            decoded = records.decode_lines(chunk, are_json)
+            written = b"".join(judge.decide(decoded).line_records(decoded)).decode().splitlines()
             assert len(written) == chunk.count(b"\n") + (not chunk.endswith(b"\n"))
             assert all(json.loads(record, parse_int=float)["verdict"] for record in written)
 

@@ -12,8 +12,6 @@ WHOLE_FILE_BYTES = 1024 * MIB
 EXPANSION = 200
 
 # A mail past one of these still gets a verdict.
-ATTACHED_CHARS = 1_000_000
-"""Of attached text, this much is scored."""
 ENCODED_MAIL_DEPTH = 3
 """A mail inside more encoded mails than this is read as plain text. Each is a further pass."""
 SEPARATE_PARTS = 2000

@@ -80,6 +80,8 @@ def read_message(raw: bytes, keep_raw: bool = False) -> Message:
     limits.enforce(len(raw), limits.MESSAGE_BYTES, "message bytes")
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raw = decode_saved(raw).encode()
+    if b"\n" not in raw and mail_start(lines := raw.replace(b"\r", b"\n")) is not None:
+        raw = lines  # saved with classic Mac OS line ends
     if (start := mail_start(raw)) is None:
         limits.enforce(len(raw), limits.TEXT_BYTES, "bytes of text")
         return Message(decode_saved(raw).encode())
@@ -145,8 +147,6 @@ def _read_parts(parts: list[Part]) -> tuple[list[str], list[tuple[str, str]]]:
         else:
             shown.append(text)
     body, others = "\n".join(shown), ["\n".join(attached)] if attached else []
-    if others and len(others[0]) > limits.ATTACHED_CHARS:
-        others = [_BLANKS.sub("\n", others[0])[: limits.ATTACHED_CHARS]]
     if unshown and _differs(plain := "\n".join(unshown), body):
         others.insert(0, plain)
     if others and not links and not body.strip():

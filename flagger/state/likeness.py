@@ -108,7 +108,8 @@ def fails_authentication(message: Message) -> bool:
     headers = message.origin.headers
     reports = [report.lower() for report in headers.get("authentication-results", ())]
     # The topmost is the receiving server's, which may write one header for each check.
-    ours = [r for r in reports if r.partition(";")[0] == reports[0].partition(";")[0]]
+    server = reports[0].partition(";")[0] if reports else ""
+    ours = [report for report in reports if report.partition(";")[0] == server]
     results = {result for report in ours for result in _RESULT.findall(report)}
     if ("dkim", "none") in results and "dkim-signature" in headers:
         return True  # a signature too broken to be checked
