@@ -164,3 +164,21 @@ def test_folders_maildirs_mboxes_and_lines_are_sources():
         ("clean", b"hello\nFrom here on"),
         ("clean", b"hello\nmore"),
     ]
+
+
+def test_each_label_may_have_a_column_of_its_own():
+    names = "text", "is_spam", "abuse", "has_link"
+    rows = [("a b", 0, 0, 1), ("c d", 1, 0, 0), ("e f", 1, 0, 1), ("g h", 1, 1, 0)]
+    expected = [("clean", "a b"), ("spam", "c d"), ("spam", "e f"), ("abuse", "g h")]
+    content = "\n".join(",".join(map(str, row)) for row in [names, *rows])
+    assert read(content) == expected
+    assert read(json.dumps([dict(zip(names, r, strict=True)) for r in rows]), "a.json") == expected
+    assert [label for label, _ in read(content, label_column="abuse")].count("clean") == 3
+
+
+@pytest.mark.parametrize("header", ["id,label\n", "key,label\n", ""])
+@pytest.mark.parametrize("form", ["{}", "a{}f", "2027-01-0{}"])
+def test_a_table_with_no_text_is_refused(header, form):
+    rows = "".join(f"{form.format(n)},{label}\n" for n, (label, _) in enumerate(ROWS))
+    with pytest.raises(DataError, match="no column looks like the text"):
+        read(header + rows)

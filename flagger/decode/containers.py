@@ -5,12 +5,11 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 
 from flagger.decode import limits
-from flagger.decode.lines import read_blocks
 from flagger.decode.mail import mail_start
 from flagger.errors import Unreadable
 
@@ -39,16 +38,20 @@ _EXPUNGED = re.compile(
 )
 # A few bytes can declare billions of cells, and the library then ends its process.
 _WORKBOOK_READER = """
-import io, resource, sys, msgspec, python_calamine
+import io, resource, sys, zipfile, msgspec, python_calamine
 raw = sys.stdin.buffer.read()
 for limit, most in (("AS", (160 << 20) + 300 * len(raw)), ("CPU", 1 + len(raw) // 200_000)):
     if resource.getrlimit(limit := getattr(resource, "RLIMIT_" + limit))[1] not in range(most):
         resource.setrlimit(limit, (most, most))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 try:
+    if raw.startswith(b"PK"):
+        members = zipfile.ZipFile(io.BytesIO(raw)).infolist()
+        if sum(member.file_size for member in members) > int(sys.argv[1]):
+            sys.exit(1)
     book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
     sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
-except python_calamine.CalamineError:
+except (python_calamine.CalamineError, zipfile.BadZipFile):
     sys.exit(3)
 def text(cell):
     return str(int(cell) if type(cell) is float and cell.is_integer() else cell)
@@ -73,7 +76,8 @@ def unpacked(file: IO[bytes], size: int = limits.MIB) -> Iterator[bytes]:
         return
     module = importlib.import_module(_ZSTD if found["zstd"] else str(found.lastgroup))
     try:
-        with module.open(io.BufferedReader(_Borrowed(file))) as stream:
+        source = io.BufferedReader(_Sips(file)) if found["gzip"] else _Sips(file)
+        with module.open(source) as stream:
             yield from iter(lambda: stream.read(size), b"")
     except Exception as error:  # each library has its own
         if isinstance(error, OSError) and error.errno:
@@ -81,36 +85,56 @@ def unpacked(file: IO[bytes], size: int = limits.MIB) -> Iterator[bytes]:
         raise Unreadable(f"cannot be decompressed: {error}") from None
 
 
-class _Borrowed(io.RawIOBase):
-    """A file that stays open when its buffer is closed. gzip reads headers byte by byte."""
+class _Sips(io.RawIOBase):
+    """Lends a file in short reads, since a library copies what is left after each tiny frame.
+
+    gzip reads its headers byte by byte, so it needs a buffer, which would close the file itself.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.readinto = file.readinto  # type: ignore[attr-defined,method-assign]
+        self._file = file
 
     def readable(self) -> bool:
         return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(min(len(buffer), 1 << 13))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(min(size, 1 << 13))
 
 
 def checked(file: IO[bytes]) -> Iterator[bytes]:
     """Give a file's content, but refuse a damaged file or a bomb before any of it is used."""
     file.seek(0)
-    is_compressed = COMPRESSED.match(file.read(10))
-    file.seek(0)
-    if not is_compressed:
-        return read_blocks(file)
-    size = 0
-    for block in unpacked(file):
-        if (size := size + len(block)) > limits.MESSAGE_BYTES + limits.EXPANSION * file.tell():
-            raise limits.past_limit(limits.EXPANSION, "bytes for each compressed byte")
+    if COMPRESSED.match(file.read(10)):
+        size = 0
+        for block in unpacked(file):
+            size += len(block)
+            most = limits.MESSAGE_BYTES + limits.EXPANSION * file.tell()
+            limits.enforce(size, most, "decompressed bytes for a file of this size")
     return unpacked(file)
+
+
+def whole(file: IO[bytes]) -> bytes:
+    """Return the content of a file that must be held in memory to be read."""
+    size = file.seek(0, io.SEEK_END)
+    limits.enforce(size, limits.WHOLE_FILE_BYTES, "bytes in a table or JSON document")
+    return joined(unpacked(file), _most_held(size), "decompressed bytes for a file of this size")
+
+
+def _most_held(size: int) -> int:
+    return min(16 * limits.MIB + limits.EXPANSION // 4 * size, limits.WHOLE_FILE_BYTES)
 
 
 def joined(blocks: Iterable[bytes], limit: int, what: str) -> bytes:
     """Return the blocks as one, or raise Unreadable as soon as they pass the limit."""
-    whole = io.BytesIO()
+    content = io.BytesIO()
     for block in blocks:
-        limits.enforce(whole.tell() + whole.write(block), limit, what)
-    return whole.getvalue()
+        limits.enforce(content.tell() + content.write(block), limit, what)
+    return content.getvalue()
 
 
 def without_emlx(raw: bytes) -> bytes:
@@ -157,9 +181,9 @@ def _cut(blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
     for block in blocks:
         if rest is None:
             rest, block = b"", block[first.end() if (first := MBOX.match(block)) else 0 :]
-        *whole, last = _SEPARATOR.split(rest + block)
+        *ended, last = _SEPARATOR.split(rest + block)
         rest = last[-_SEPARATOR_BYTES:]
-        yield [*whole, last[:-_SEPARATOR_BYTES]]
+        yield [*ended, last[:-_SEPARATOR_BYTES]]
     yield [rest or b""]
 
 
@@ -167,10 +191,10 @@ def read_sheets(raw: bytes) -> dict[str, list[tuple[int, list[str]]]]:
     """Return the numbered rows of each sheet of a workbook, read by a process with limits."""
     import subprocess
 
-    command = [sys.executable, "-P", "-c", _WORKBOOK_READER]
+    command = [sys.executable, "-P", "-c", _WORKBOOK_READER, str(_most_held(len(raw)))]
     done = subprocess.run(command, input=raw, capture_output=True, check=False)
     if done.returncode == 3:
         raise Unreadable("an archive, or a workbook that is damaged or has a password")
-    if done.returncode:
+    if done.returncode or len(done.stdout) > _most_held(len(raw)):
         raise Unreadable("the workbook takes too much memory or time for its size; save it as CSV")
     return msgspec.json.decode(done.stdout, type=dict[str, list[tuple[int, list[str]]]])

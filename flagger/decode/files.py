@@ -1,7 +1,6 @@
 """Decides what a file is, for every command, and reads the messages in it."""
 
 import codecs
-import contextlib
 import io
 import itertools
 import json
@@ -123,16 +122,16 @@ def split_file(name: str, file: IO[bytes], options: ReadOptions) -> Iterator[Lin
 
     Raises Unreadable, possibly midway, if the file as a whole cannot be read.
     """
-    kind, blocks = _kind(name, file), containers.checked(file)
+    kind = _kind(name, file)
     if kind == "mbox":
-        yield from map(Mails, _in_parts(containers.mbox_mails(blocks)))
+        yield from map(Mails, _in_parts(containers.mbox_mails(containers.checked(file))))
     elif kind in ("table", "workbook"):
-        for sheet, entries in _tables(kind, blocks, options, labelled=False):
+        for sheet, entries in _tables(kind, file, options, labelled=False):
             yield from _as_lines(entries, sheet)
     elif kind == "json":
-        yield from _json_document(file, blocks, options)
+        yield from _json_document(file, options)
     else:
-        yield from _lines(blocks, kind == "jsonl", options)
+        yield from _lines(file, kind == "jsonl", options)
 
 
 def read_file(path: str, options: ReadOptions, keep_raw: bool = False) -> Iterator[Item]:
@@ -155,7 +154,7 @@ def read_labelled_file(path: str, options: ReadOptions) -> Iterator[Item]:
             parts = split_file(f"labelled.{kind}", file, options)
             yield from _with_json_labels(_items(path, parts, options, False, _as_filed), options)
             return
-        for sheet, entries in _tables(kind, containers.checked(file), options, labelled=True):
+        for sheet, entries in _tables(kind, file, options, labelled=True):
             for line, record, label in entries:
                 place = f"{path}:{sheet}:{line}" if sheet else f"{path}:{line}"
                 try:
@@ -193,10 +192,6 @@ def _open(path: str) -> IO[bytes]:
         return io.BytesIO(file.readall())
 
 
-def _whole(blocks: Iterable[bytes]) -> bytes:
-    return containers.joined(blocks, limits.WHOLE_FILE_BYTES, "bytes in a table or JSON document")
-
-
 def _in_parts(messages: Iterable[bytes]) -> Iterator[list[bytes]]:
     """A message that is larger than a part stands alone."""
     part: list[bytes] = []
@@ -210,7 +205,8 @@ def _in_parts(messages: Iterable[bytes]) -> Iterator[list[bytes]]:
         yield part
 
 
-def _lines(blocks: Iterator[bytes], is_json: bool, options: ReadOptions) -> Iterator[Lines]:
+def _lines(file: IO[bytes], is_json: bool, options: ReadOptions) -> Iterator[Lines]:
+    blocks = containers.checked(file)
     first = next(blocks, b"")
     encoding = "utf-32" if first.startswith(codecs.BOM_UTF32_LE) else options.encoding
     blocks = itertools.chain([first], blocks)
@@ -254,34 +250,33 @@ def _transcoded(chunk: bytes) -> tuple[bytes, dict[int, bytes]]:
     return b"\n".join(lines), originals
 
 
-def _json_document(
-    file: IO[bytes], blocks: Iterator[bytes], options: ReadOptions
-) -> Iterator[Lines]:
+def _json_document(file: IO[bytes], options: ReadOptions) -> Iterator[Lines]:
     # Many programs write JSON Lines under this name.
-    first = next(blocks, b"")
-    if len(lines := first.removeprefix(codecs.BOM_UTF8).strip().split(b"\n", 1)) > 1:
-        with contextlib.suppress(Unreadable):
-            parse_json(lines[0].decode(errors="replace").encode())
-            return _lines(itertools.chain([first], blocks), True, options)
-    content = decode_saved(_whole(itertools.chain([first], blocks)), options.encoding).strip()
+    first, _, rest = _head(file).removeprefix(codecs.BOM_UTF8).strip().partition(b"\n")
+    if rest and first.startswith(b"{") and first.rstrip().endswith(b"}") and rest[:1] in b"{\r\n":
+        return _lines(file, True, options)
+    content = decode_saved(containers.whole(file), options.encoding).strip()
     try:
         document = parse_json(content.encode(errors="replace")) if content else []
     except Unreadable:
-        if not re.search(r"\}\s*\n\{", content) or content.startswith(("[", "{\n", "{\r")):
+        if content.startswith(("[", "{\n", "{\r")) or "\n{" not in content:
             raise
-        return _lines(containers.unpacked(file), True, options)
+        return _lines(file, True, options)
     records = records_in(document, options.text_fields)
     return _as_lines(zip(itertools.count(1), records, itertools.repeat(None)))
 
 
 def _tables(
-    kind: _Kind, blocks: Iterable[bytes], options: ReadOptions, labelled: bool
+    kind: _Kind, file: IO[bytes], options: ReadOptions, labelled: bool
 ) -> Iterator[tuple[str, Iterable[Entry]]]:
     """A sheet that is no table of messages is accounted for, unless none is one."""
     if kind != "workbook":
-        yield "", read_table(decode_saved(_whole(blocks), options.encoding), options, labelled)
+        yield (
+            "",
+            read_table(decode_saved(containers.whole(file), options.encoding), options, labelled),
+        )
         return
-    sheets, errors = containers.read_sheets(_whole(blocks)), []
+    sheets, errors = containers.read_sheets(containers.whole(file)), []
     tables: dict[str, list[Entry]] = {}
     for name, rows in sheets.items():
         try:

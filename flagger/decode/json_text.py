@@ -28,6 +28,7 @@ _SUBJECTS = frozenset(("subject", "Subject", "SUBJECT"))
 _LEVELS = dict(zip("01234", ("emerg", "alert", "crit", "error", "warning"), strict=True))
 _STRING_OR_NOT_FINITE = re.compile(rb'("[^"\\]*+(?>(?:\\.[^"\\]*+)*)")|NaN|-?Infinity')
 _TOO_SHORT_TO_NEST = 2 * limits.JSON_DEPTH
+_LIST_DEPTH = 5  # Telegram's export of every chat has its messages at 3
 _IN_EVERY_VERDICT = frozenset(("verdict", "score", "model", "message"))
 _VERDICT_MEMBERS = _IN_EVERY_VERDICT | {"error", "rule", "correction", "reviewed", "repeats"}
 # Only tags that cannot hide what they enclose. Any other `<` is a character that someone typed.
@@ -53,7 +54,8 @@ def parse_json(line: bytes) -> Any:
             # Slower, but it takes lone surrogates and numbers of any size, as other programs do.
             record = json.loads(line.decode(), parse_int=_integer)
     except json.JSONDecodeError as error:
-        cause = f"{error.msg} at column {error.colno}" if line.strip() else "the line is blank"
+        row = f"line {error.lineno}, " * (error.lineno > 1)
+        cause = f"{error.msg} at {row}column {error.colno}" if line.strip() else "the line is blank"
         raise Unreadable(f"not JSON: {cause}") from None
     except UnicodeError:
         raise Unreadable("not JSON: not UTF-8") from None
@@ -181,22 +183,22 @@ def text_message(text: str | bytes, origin: Origin = NO_ORIGIN) -> Message:
 def records_in(document: Any, fields: Sequence[str]) -> list[Any]:
     """Return the records of a whole JSON file: an array, a chat export, or one record."""
     top = document if type(document) is list else [document]
-    return list(_listed_records(top, fields)) or top
+    return list(_listed_records(top, fields, _LIST_DEPTH)) or top
 
 
-def _listed_records(items: list[Any], fields: Sequence[str]) -> Iterator[Any]:
+def _listed_records(items: list[Any], fields: Sequence[str], depth: int) -> Iterator[Any]:
     if any(type(item) is dict and item and _is_message(item, fields) for item in items):
         yield from items
         return
-    for item in filter(None, items):
+    for item in filter(None, items if depth else ()):
         if type(item) is dict and type(item.get("messages")) is list and _has_text(item, fields):
             yield {key: value for key, value in item.items() if key != "messages"}
             item = {"messages": item["messages"]}
         for value in item.values() if type(item) is dict else [item]:
             if value and type(value) is list:
-                yield from _listed_records(value, fields)
+                yield from _listed_records(value, fields, depth - 1)
             elif value and type(value) is dict:
-                yield from _listed_records([value], fields)
+                yield from _listed_records([value], fields, depth - 1)
 
 
 def _is_message(record: dict[str, Any], fields: Sequence[str]) -> bool:
@@ -249,9 +251,11 @@ def _as_text(value: Any, is_field: bool = True) -> bytes:
     if isinstance(value, list):
         if all(type(item) is int and 0 <= item < 256 for item in value):
             return bytes(value)  # how journald writes unprintable text
+        if all(type(item) is str for item in value):
+            return _as_text("\n".join(value), is_field)
         if any(type(item) is dict and "text" in item for item in value):
             return b"".join(map(_run_text, value))
-        return b"\n".join([_as_text(item, is_field) for item in value])
+        return b"\n".join([_as_text(item, is_field=False) for item in value])
     if type(value) in (int, float):
         return str(value).encode()
     raise Unreadable("the text is not a string; name the right field with --text-field")

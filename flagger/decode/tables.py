@@ -1,12 +1,14 @@
 """Turns the rows of a CSV file, a TSV file or a sheet into records, and finds their labels."""
 
+import bisect
 import contextlib
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from flagger.decode import labels, limits
@@ -17,6 +19,9 @@ from flagger.errors import Unreadable
 _HEADER_WITHIN = 20
 _DELIMITERS = "\t,;|"
 _SAMPLE_LINES = 500
+_SAMPLE_CHARS = 100_000
+_SAMPLE_ROWS = 2000
+_MOST_COLUMNS = 16_384  # as in Excel
 _QUOTED = re.compile(r'"([^"]*+(?:""[^"]*+)*)"')
 _ID_NAME = re.compile(r"(?:.*_)?(?:id|index|uuid)")
 _NO_TEXT = re.compile(r"[\W\d_]*+|[^\s\d]*+\d\S*+")
@@ -63,20 +68,32 @@ def read_rows(
     body = [row for row in body if row.cells != header] if repeats else body
     texts, label, width, flagged = _find_layout(header, body, options, labelled, rows[start].line)
     keys = _keys(header, width)
-    # Each record repeats the header.
-    most = limits.MESSAGE_BYTES + 20 * sum(map(len, map("".join, (row.cells for row in body))))
-    limits.enforce(sum(len(key) + 6 for key in keys) * len(body), most, "bytes of column names")
+    _limit_repeated_names(keys, body)
     is_flat = _reads_flat(keys, texts, options)
     if labelled:
         yield from ((row.line, Unreadable("a title above the table"), None) for row in rows[:start])
         yield from ((line, Unreadable("the header, repeated"), None) for line in repeats)
+    text_keys, label_key = [keys[index] for index in texts], None if label is None else keys[label]
     for number, (line, cells) in enumerate(body):
-        if len(cells) != width:
-            cells = _fitted(cells, width, texts[-1], delimiter)
+        if len(cells) > width and (surplus := _width(cells) - width) > 0:
+            # Delimiters that nobody quoted: they are in the text.
+            text = slice(texts[-1], texts[-1] + surplus + 1)
+            cells[text] = [delimiter.join(cells[text])]
         record: dict[str, Any] = dict(zip(keys, cells, strict=False))
+        if len(cells) < width:
+            record |= {key: "" for key in text_keys if key not in record}
+        value = flagged[number] if flagged else label_key and record.get(label_key, "")
         if not is_flat:
-            record = {"text": "\n".join(map(cells.__getitem__, texts)), "row": record}
-        yield line, record, flagged[number] if flagged else None if label is None else cells[label]
+            record = {"text": "\n".join(map(record.__getitem__, text_keys)), "row": record}
+        yield line, record, value
+
+
+def _limit_repeated_names(keys: list[str], body: list[Row]) -> None:
+    """Each record repeats the header, so a long one could make a small file huge."""
+    if sum(map(len, keys)) * len(body) > limits.MESSAGE_BYTES:
+        size = sum(len(cells) + len("".join(cells)) for _, cells in body)
+        most = limits.MESSAGE_BYTES + limits.EXPANSION * size
+        limits.enforce(sum(map(len, keys)) * len(body), most, "bytes of repeated column names")
 
 
 def _keys(header: list[str], width: int) -> list[str]:
@@ -103,16 +120,8 @@ def _reads_flat(keys: list[str], texts: list[int], options: ReadOptions) -> bool
     return True
 
 
-def _fitted(cells: list[str], width: int, text: int, delimiter: str) -> list[str]:
-    cells = cells + [""] * (width - len(cells))
-    if (surplus := _width(cells) - width) > 0:
-        # Delimiters that nobody quoted: they are in the text.
-        cells[text : text + surplus + 1] = [delimiter.join(cells[text : text + surplus + 1])]
-    return cells
-
-
 def _names_columns(options: ReadOptions, labelled: bool, row: Row) -> bool:
-    names = set(map(_name, set(row.cells)))
+    names = set(map(_name, set(row.cells[:_MOST_COLUMNS])))
     wanted = [_name(column) for column in (*options.text_fields, options.label_column) if column]
     if any(name in names and not name.isdecimal() for name in wanted):
         return True
@@ -137,16 +146,22 @@ def _width(cells: list[str]) -> int:
     return width
 
 
-def _column(rows: Sequence[Row], index: int) -> list[str]:
-    return [row.cells[index] for row in rows if index < len(row.cells)]
+def _columns(rows: Sequence[Row]) -> dict[int, list[str]]:
+    """The values of each column in a sample of the rows."""
+    columns = defaultdict(list)
+    for row in rows[:_SAMPLE_ROWS]:
+        for index, cell in enumerate(row.cells[:_MOST_COLUMNS]):
+            columns[index].append(cell)
+    return columns
 
 
 def _holds_labels(values: list[str]) -> bool:
-    return 2 * sum(map(labels.is_usual, values[:2000])) >= len(values[:2000]) > 0 or (
-        len({labels.tidy(value) for value in values[:2000]} - {""})
-        in range(2, 1 + len(values) // 3)
-        and len(set(values)) <= 50
-        and max(map(len, values)) <= 64
+    if len(counts := Counter(values)) > 50:
+        return 2 * sum(map(labels.is_usual, values)) >= len(values)
+    usual = sum(count for value, count in counts.items() if labels.is_usual(value))
+    return 2 * usual >= len(values) > 0 or (
+        len(set(map(labels.tidy, counts)) - {""}) in range(2, 1 + len(values) // 3)
+        and max(map(len, counts)) <= 64
     )
 
 
@@ -154,7 +169,7 @@ def _named_header(rows: list[Row], names_columns: Callable[[Row], bool]) -> tupl
     """Only titles, which are narrower, may stand above it; else it is a row of data."""
     for start, row in enumerate(rows[:_HEADER_WITHIN]):
         narrower = all(_width(title.cells) < _width(row.cells) for title in rows[:start])
-        has_label = any(_name(cell) in labels.LABEL_NAMES for cell in row.cells)
+        has_label = any(_name(c) in labels.LABEL_NAMES for c in set(row.cells[:_MOST_COLUMNS]))
         if (narrower or has_label) and names_columns(row):
             return start, True
     return None
@@ -163,13 +178,13 @@ def _named_header(rows: list[Row], names_columns: Callable[[Row], bool]) -> tupl
 def _find_start(rows: list[Row]) -> tuple[int, bool]:
     """Where a table with no usual column names starts, and whether with a header."""
     start = next((n for n, row in enumerate(rows[:_HEADER_WITHIN]) if _width(row.cells) > 1), 0)
-    if 2 * sum(_width(row.cells) > 1 for row in rows) < len(rows):
+    if 2 * sum(_width(row.cells) > 1 for row in rows[:_SAMPLE_ROWS]) < len(rows[:_SAMPLE_ROWS]):
         return 0, False
-    first, rest = rows[start].cells, rows[start + 1 :]
+    first, columns = rows[start].cells[:_MOST_COLUMNS], _columns(rows[start + 1 :])
     fits = [
         labels.is_usual(cell) or labels.tidy(cell) in set(map(labels.tidy, values))
         for index, cell in enumerate(first)
-        if _holds_labels(values := _column(rest, index))
+        if _holds_labels(values := columns[index])
     ]
     return start, bool(fits) and not any(fits)
 
@@ -177,14 +192,18 @@ def _find_start(rows: list[Row]) -> tuple[int, bool]:
 def _find_layout(
     header: list[str], body: list[Row], options: ReadOptions, labelled: bool, line: int
 ) -> _Layout:
+    limits.enforce(len(header), _MOST_COLUMNS, "columns")
     names = [_name(cell) for cell in header[: _width(header)]]
     widths = Counter(_width(row.cells) for row in body)
     usual = [
         width for width, count in widths.items() if count >= len(body) / 10 and width > labelled
     ]
     width = len(names) or min(usual, default=1)
+    limits.enforce(width, _MOST_COLUMNS, "columns")
     choices = (
-        f"the columns are {', '.join(map(repr, header[:width]))}" if names else f"1 to {width}"
+        f"the columns are {', '.join(map(repr, header[: min(width, 50)]))}"
+        if names
+        else f"1 to {width}"
     )
 
     def chosen(column: str, flag: str) -> int:
@@ -231,7 +250,8 @@ def _label_candidates(names: list[str], body: list[Row], width: int, texts: list
         return [names.index("label")]
     free = [index for index in range(width) if index not in texts]
     named = [index for index in free if names and names[index] in labels.LABEL_NAMES]
-    return named or [index for index in free if _holds_labels(_column(body, index))]
+    columns = _columns([] if named else body)
+    return named or [index for index in free if _holds_labels(columns[index])]
 
 
 def _text_candidates(names: list[str], body: list[Row], width: int, label: int | None) -> list[int]:
@@ -239,9 +259,10 @@ def _text_candidates(names: list[str], body: list[Row], width: int, label: int |
         return [names.index("text")]
     free = [index for index in range(width) if index != label]
     named = [index for index in free if names and _is_text_name(names[index])]
-    free = [i for i in free if _may_be_text(names[i] if names else "", _column(body[:200], i))]
+    columns = _columns(body)
+    free = [index for index in free if _may_be_text(names[index] if names else "", columns[index])]
     words = {
-        index: sum(max(len(cell.split()) - 1, 0) for cell in _column(body[:2000], index))
+        index: sum(max(len(cell.split()) - 1, 0) for cell in columns[index])
         for index in named or free
     }
     most = max(words.values(), default=0)
@@ -261,9 +282,11 @@ def _split_rows(text: str, names_columns: Callable[[Row], bool]) -> tuple[list[R
     The right delimiter is the one that yields a header, or else the most rows of one width.
     """
     lines = io.StringIO(text, newline="").readlines()
+    enough = bisect.bisect(list(accumulate(map(len, lines[:_SAMPLE_LINES]))), _SAMPLE_CHARS)
+    sample = lines[: max(enough, _HEADER_WITHIN)]
 
     def merit(delimiter: str) -> tuple[bool, float]:
-        rows = list(_rows(lines[:_SAMPLE_LINES], delimiter))
+        rows = list(_rows(sample, delimiter))
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         regularity = max(widths.values(), default=0) / max(len(rows), 1)
         # A label before each text is regular too, however many commas the texts hold.
@@ -271,7 +294,8 @@ def _split_rows(text: str, names_columns: Callable[[Row], bool]) -> tuple[list[R
         repetition = (labels.total() - len(labels)) / max(len(rows), 1)
         return any(map(names_columns, rows[:20])), regularity + repetition
 
-    delimiter = max(_DELIMITERS, key=merit)
+    present = [d for d in _DELIMITERS if d == "\t" or any(d in line for line in sample)]
+    delimiter = max(present, key=merit)
     return list(_rows(lines, delimiter)), delimiter
 
 
@@ -287,16 +311,19 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
                 end = first + reader.line_num
                 if end - start > 1 and _are_whole_rows(lines[start:end], delimiter):
                     break
-                if any(map(str.strip, cells)):
+                if "".join(cells).strip():
                     yield Row(start + 1, cells)
                 start = end
             else:
                 return
-        # On this line a quote is just a character, unless it encloses a whole cell.
-        cells = [_unquoted(cell) for cell in lines[start].rstrip("\r\n").split(delimiter)]
-        start += 1
-        if any(map(str.strip, cells)):
-            yield Row(start, cells)
+        # On the lines that a stray quote ran over, a quote is just a character, unless it encloses
+        # a whole cell. The last of them may begin a proper row.
+        for line in lines[start : max(start + 1, first + reader.line_num - 1)]:
+            cells = line.rstrip("\r\n").split(delimiter)
+            cells = [_unquoted(cell) for cell in cells] if line.count('"') > 1 else cells
+            start += 1
+            if "".join(cells).strip():
+                yield Row(start, cells)
 
 
 def _are_whole_rows(lines: list[str], delimiter: str) -> bool:
