@@ -16,7 +16,7 @@ Word = Annotated[str, Meta(min_length=1, description="a word")]
 
 
 class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """How text becomes features. docs/recipes.md explains each setting."""
+    """Says how text becomes features. docs/recipes.md explains each setting."""
 
     unit: Literal["token", "word", "character", "lemma", "morpheme", "whitespace", "template"] = (
         "token"
@@ -32,15 +32,18 @@ class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def uses_idf(self) -> bool:
-        """Such rows are also of unit length."""
+        """Tell whether terms are weighed by idf. Such rows are also of unit length."""
         return self.weighting not in ("presence", "count")
 
     @property
     def counts_repeats(self) -> bool:
+        """Tell whether a term weighs more when a message repeats it."""
         return self.weighting not in ("presence", "contrast")
 
 
 class Classifier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Says which classifier is fitted, and how. docs/recipes.md explains each setting."""
+
     kind: Literal["logistic", "naive-bayes", "nearest", "novelty"] = "logistic"
     c: Positive | None = None
     alpha: Positive = 1.0
@@ -48,6 +51,8 @@ class Classifier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Recipe(msgspec.Struct, frozen=True):
+    """Names a choice of features and classifier."""
+
     name: str
     features: Features
     classifier: Classifier = Classifier()
@@ -109,6 +114,7 @@ def is_adjustable(features: Features, classifier: Classifier) -> bool:
 
 
 def find_recipe(name: str) -> Recipe:
+    """Return the recipe of this name, or raise ConfigError."""
     if name not in RECIPES:
         raise ConfigError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
     return RECIPES[name]

@@ -28,6 +28,7 @@ flagger.add_command(learn.forget)
 
 
 def main() -> None:
+    """Run the command line, and turn a user's error into one line and an exit code."""
     # No work here is dense algebra, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # By default the collector walks each batch or corpus many times over, and finds nothing.

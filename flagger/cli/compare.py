@@ -1,3 +1,5 @@
+"""`compare`: cross-validates the recipes on labelled data."""
+
 import json
 from collections.abc import Callable
 from pathlib import Path

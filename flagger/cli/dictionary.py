@@ -1,3 +1,5 @@
+"""`dictionary`: lists a model's terms."""
+
 import json
 from pathlib import Path
 

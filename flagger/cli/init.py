@@ -1,3 +1,5 @@
+"""`init`: writes a config file and makes the folders."""
+
 import shlex
 from pathlib import Path
 

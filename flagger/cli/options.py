@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and what the broker's options make them do."""
 
 import codecs
 import contextlib
@@ -18,6 +18,7 @@ PATH = click.Path(path_type=Path, readable=False)
 
 
 def common(command: Command) -> Command:
+    """Add `--config` and `--model` to a command."""
     config = click.option("--config", type=PATH, metavar="FILE", help="The config file.")
     model = click.option("--model", type=PATH, metavar="FILE", help="The model file.")
     return config(model(command))
@@ -63,6 +64,7 @@ suppress_repeats = click.option(
 
 
 def labelled_data(command: Command) -> Command:
+    """Add the options that say how to read files of texts and labels."""
     column = click.option(
         "--label-column", metavar="NAME", help="The column or JSON field with the label."
     )
@@ -86,6 +88,7 @@ def user(help: str) -> Callable[[Command], Command]:
 
 
 def broker(command: Command) -> Command:
+    """Add `--redis` and `--redis-prefix` to a command."""
     url = click.option("--redis", metavar="URL", help="The Redis or Valkey broker.")
     prefixes = click.option(
         *("--redis-prefix", "redis_prefixes"),
@@ -102,6 +105,7 @@ publish = click.option(
 
 
 def share_corrections(config: Config) -> None:
+    """Exchange corrections with each of the broker's shards."""
     from flagger.redis.connection import shards
     from flagger.redis.sharing import share
 
@@ -111,7 +115,7 @@ def share_corrections(config: Config) -> None:
 
 @contextlib.contextmanager
 def sharing_corrections(config: Config) -> Iterator[None]:
-    """Before the change too, so that it can overrule what was taught elsewhere."""
+    """Share corrections after the block, and before it so that it can overrule others'."""
     if not config.settings.redis:
         yield
         return
@@ -128,7 +132,7 @@ def sharing_corrections(config: Config) -> Iterator[None]:
 
 @contextlib.contextmanager
 def publishing(config: Config, is_wanted: bool) -> Iterator[None]:
-    """Publishes whichever model is live after the block."""
+    """If that is wanted, publish whichever model is live after the block."""
     if is_wanted:
         share_corrections(config)
     yield

@@ -1,3 +1,5 @@
+"""`retrain`: rebuilds the live model."""
+
 from pathlib import Path
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""`rollback`: makes the previous model, or the starter, live again."""
+
 from pathlib import Path
 from typing import Any
 

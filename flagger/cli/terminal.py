@@ -27,6 +27,7 @@ _MOST_NAMED = 20
 
 
 def harmless(text: str) -> str:
+    """Escape the control characters by which a user's text could drive the terminal."""
     return text if text.isprintable() else _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -44,6 +45,7 @@ def write_out(data: bytes | memoryview) -> None:
 
 
 def corpus_lines(corpus: Corpus) -> list[str]:
+    """Describe what was read, how its labels were mapped and what was skipped."""
     sizes = ", ".join(f"{count:,} {name}" for name, count in list(corpus.sizes().items())[:60])
     lines = [f"Read {len(corpus.messages):,} messages: {sizes or 'none'}"]
     if corpus.mapping:
@@ -63,6 +65,7 @@ def _named(title: str, examples: list[tuple[str, str]]) -> list[str]:
 
 
 def measurement_lines(measurement: Measurement) -> list[str]:
+    """Lay out a measurement's figures and its confusion table."""
     lines = [f"  {name:38}{value}" for name, value in measurement.figures().items()]
     confusion = measurement.confusion()
     columns = next(iter(confusion.values()))
@@ -73,6 +76,7 @@ def measurement_lines(measurement: Measurement) -> list[str]:
 
 
 def evaluation_lines(evaluation: Evaluation) -> list[str]:
+    """Lay out all that `evaluate` prints, with the worst mistakes."""
     metadata, measurement = evaluation.model.metadata, evaluation.measurement
     lines = [f"Model {metadata.id}: {evaluation.thresholds}", *evaluation.notes, ""]
     lines += [
@@ -92,24 +96,28 @@ def _progress_bar(**options: Any) -> Any:
 
 
 class Console:
-    """Prints results to stdout, and shows a progress bar if stderr is a terminal."""
+    """Reports progress on stdout, with a progress bar if stderr is a terminal."""
 
     def __init__(self, to_stderr: bool = False) -> None:
         self._to_stderr = to_stderr
         self._bar = _progress_bar(desc="Reading", unit=" messages")
 
     def read_one(self) -> None:
+        """Advance the bar by one message."""
         self._bar.update()
 
     def read_all(self, corpus: Corpus) -> None:
+        """Print what was read, and start the bar for training."""
         self.say(*corpus_lines(corpus))
         self._bar = _progress_bar(desc="Training", total=1, unit="fit")
 
     def fitting(self, done: int, total: int) -> None:
+        """Move the bar to `done` of `total` fits."""
         self._bar.total, self._bar.n = total, done
         self._bar.refresh()
 
     def trained(self, corpus: Corpus, trained: Trained) -> None:
+        """Print a new model's cuts, the labels that look wrong and the held-out figures."""
         metadata = trained.model.metadata
         self.say(
             f"Recipe {metadata.recipe}, {len(trained.model.lengths):,} features",
@@ -129,6 +137,7 @@ class Console:
             )
 
     def doubt(self, corrections: Sequence[Example]) -> None:
+        """Print the corrections that look wrong."""
         from flagger.state.store import shown_date
 
         # By their time, since this output goes to a journal, which is no place for their text.
@@ -136,6 +145,7 @@ class Console:
         self.say(*_named("These corrections look wrong; see `flagger corrections`:", named))
 
     def say(self, *lines: str) -> None:
+        """Close the bar, and print these lines."""
         self._bar.close()
         stream = sys.stderr if self._to_stderr else sys.stdout
         # A reader that has left, as `head` does, must not cost the new model.

@@ -1,3 +1,5 @@
+"""`token`: prints the secret that HTTP clients show."""
+
 from pathlib import Path
 
 import click

@@ -33,13 +33,15 @@ _STYLED_LETTER = re.compile(r"LATIN (?:LETTER SMALL CAPITAL|(CAPITAL|SMALL) LETT
 
 
 class Alphabet(NamedTuple):
+    """Maps each code point to its cell, or to a run of cells in `expansions`."""
+
     cells: NDArray[np.int32]
     expansions: NDArray[np.int32]
 
 
 @cache
 def undisguising() -> Alphabet:
-    """Folds case and compatibility forms, splits Hangul into jamo, and knows look-alikes."""
+    """Return the alphabet that folds case and styled forms, splits Hangul and knows look-alikes."""
     looks_like = _latin_look_alikes()
 
     def read(char: str) -> list[int]:
@@ -63,7 +65,7 @@ def undisguising() -> Alphabet:
 
 @cache
 def lower_casing(is_split: bool) -> Alphabet:
-    """Takes text as it is, but for case. A word is `\\w+`, or in split text `\\S+`."""
+    """Return the alphabet that changes only case. A word is `\\w+`, or in split text `\\S+`."""
 
     def class_of(char: str) -> int:
         if char.isspace():
@@ -74,7 +76,7 @@ def lower_casing(is_split: bool) -> Alphabet:
 
 
 def spell(alphabet: Alphabet, word: str) -> str:
-    """A plain word as the dictionary has it."""
+    """Return a plain word as the dictionary spells it."""
     cells: list[int] = []
     for point in map(ord, word):
         cell = int(alphabet.cells[point]) if point < TABLE_SIZE else point
@@ -84,7 +86,7 @@ def spell(alphabet: Alphabet, word: str) -> str:
 
 
 def is_consistent(alphabet: Alphabet) -> bool:
-    """Whether a stored table keeps the kernel inside its buffers."""
+    """Tell whether a stored table keeps the kernel inside its buffers."""
     if alphabet.cells.shape != (TABLE_SIZE,) or alphabet.expansions.ndim != 1:
         return False
     points = np.flatnonzero(alphabet.cells & EXPANDS)
@@ -127,7 +129,7 @@ def _class_of(char: str) -> int:
 
 
 def _latin_look_alikes() -> dict[str, int]:
-    """From Unicode's confusables."""
+    """Map foreign letters to the Latin ones (1 to 26) that Unicode calls confusable with them."""
     from confusable_homoglyphs.confusables import confusables_data
 
     letters: dict[str, str] = {}

@@ -17,6 +17,8 @@ from flagger.jit import kernel, prefetch, step
 
 
 class Counts(NamedTuple):
+    """Holds the terms of some messages, and how often each message has each."""
+
     dictionary: Dictionary
     terms: sparse.csr_array
     """Messages × dictionary: how often each term occurs."""
@@ -25,11 +27,11 @@ class Counts(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """A dictionary and a sparse matrix, with room to grow."""
+    """Holds a dictionary and a sparse matrix, with room to grow."""
 
     dictionary: Dictionary
     slots: NDArray[np.uint64]
-    """Rows of key and term number."""
+    """Each row of this hash table holds a key and its term's number."""
     columns: NDArray[np.int32]
     counts: NDArray[np.float32]
     used: Ints

@@ -12,6 +12,8 @@ from flagger.jit import at, kernel, step
 
 
 class Dictionary(NamedTuple):
+    """Holds the kind and the spelling of each term, in flat arrays that kernels can read."""
+
     kinds: NDArray[np.uint8]
     chars: NDArray[np.int32]
     bounds: Ints
@@ -19,31 +21,35 @@ class Dictionary(NamedTuple):
 
     @classmethod
     def spelled(cls, kinds: NDArray[np.uint8], text: str, lengths: Ints) -> "Dictionary":
+        """Build a dictionary from its spellings, given end to end, and their lengths."""
         chars = np.array([text]).view(np.int32)[: len(text)]
         return cls(kinds, chars, np.append(0, np.cumsum(lengths, dtype=np.int64)))
 
     def text(self) -> str:
-        """All spellings, end to end."""
+        """Return all spellings, end to end."""
         return self.chars.tobytes().decode("utf-32-le")
 
     def spellings(self) -> list[str]:
+        """Return each term's spelling."""
         text, bounds = self.text(), self.bounds.tolist()
         return [text[start:end] for start, end in itertools.pairwise(bounds)]
 
     def select(self, terms: Ints) -> "Dictionary":
+        """Return a dictionary of these terms, in this order."""
         starts, lengths = self.bounds[terms], np.diff(self.bounds)[terms]
         bounds = np.append(0, np.cumsum(lengths))
         places = np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
         return Dictionary(self.kinds[terms], self.chars[places], bounds)
 
     def keys(self) -> NDArray[np.uint64]:
+        """Return the hash by which kernels look each term up."""
         keys = np.empty(len(self.kinds), np.uint64)
         _fill_keys(self, new_buffer(int(np.diff(self.bounds).max(initial=0)), 1), keys)
         return keys
 
 
 def idf(frequencies: NDArray[np.integer], messages: int) -> NDArray[np.float64]:
-    """scikit-learn's smoothed inverse document frequency."""
+    """Return the inverse document frequency, smoothed as scikit-learn does."""
     rarity: NDArray[np.float64] = np.log((1 + messages) / (1 + frequencies)) + 1
     return rarity
 

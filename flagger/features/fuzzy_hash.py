@@ -1,6 +1,6 @@
-"""A text's gist: what is left of it without letter case, digits, spacing and simple disguise.
+"""The fuzzy hash, which ignores letter case, digits, spacing and simple disguise.
 
-Hashes of gists are stored with corrections, so any change here needs a migration. For the same
+These hashes are stored with corrections, so any change here needs a migration. For the same
 reason no model's alphabet is used, which also spares `learn` the loading of a model.
 """
 
@@ -13,7 +13,7 @@ _BYTE_WEIGHTS = [int.from_bytes(hashlib.sha256(bytes([n])).digest()[:4]) for n i
 
 
 class _Folding(dict[int, str]):
-    """What each code point adds to a gist, worked out when it is first met."""
+    """Maps each code point to its fuzzy text, which is worked out when it is first met."""
 
     def __missing__(self, point: int) -> str:
         char = chr(point)
@@ -30,10 +30,10 @@ _FOLDING = _Folding()
 
 
 def fuzzy_text(text: str) -> str:
-    """Return the gist of a text, which is the gists of its characters in a row."""
+    """Return what the fuzzy hash reads of a text. Each character is folded on its own."""
     return text.translate(_FOLDING)
 
 
-def fuzzy_hash(gist: str) -> int:
+def fuzzy_hash(folded: str) -> int:
     """Return a checksum that ignores order, so a kernel can add it up character by character."""
-    return sum(map(_BYTE_WEIGHTS.__getitem__, gist.encode()))
+    return sum(map(_BYTE_WEIGHTS.__getitem__, folded.encode()))

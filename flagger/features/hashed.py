@@ -1,4 +1,4 @@
-"""A message as the hashes of its features, which can be scored but not read."""
+"""Messages as hashes: of their features, which can be scored but not read, and fuzzy ones."""
 
 import sys
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _UNKNOWN = -1
 
 
 class Hashed(NamedTuple):
-    """All that a linear model needs of a message."""
+    """Holds all that a linear model needs of a message, and no readable text."""
 
     features: NDArray[np.void]
     coverage: float
@@ -64,7 +64,7 @@ def _list_features(buffer: TermBuffer, terms: int, keys: NDArray[np.uint64]) -> 
 
 
 def fuzzy_hashes(texts: Spans) -> Ints:
-    """Return `fuzzy_hash` of each text's gist."""
+    """Return the `fuzzy_hash` of each text's `fuzzy_text`, at the speed of a kernel."""
     sums = np.empty(len(texts.ends), np.int64)
     _add_up(texts, _KNOWN, sums)
     rows = np.flatnonzero(sums == _UNKNOWN)

@@ -20,7 +20,7 @@ _SENTENCE = re.compile(r".{1,2000}(?: |$)|.{2000}")
 
 
 def stop_words(setting: Iterable[str]) -> set[str]:
-    """`english` and `korean` stand for whole lists."""
+    """Return the setting's stop words, in which `english` and `korean` stand for whole lists."""
     words = {word.lower() for word in setting}
     if "english" in words:
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
@@ -33,7 +33,7 @@ def stop_words(setting: Iterable[str]) -> set[str]:
 
 @cache
 def splitter(unit: str) -> Splitter | None:
-    """None for the units that the kernel finds by itself."""
+    """Return the function that finds a unit's words, or None if the kernel finds them itself."""
     makers: dict[str, Callable[[], Splitter]] = {
         "lemma": _lemmas,
         "template": lambda: template_words,
@@ -71,7 +71,7 @@ def _morphemes() -> Splitter:
 
 @lru_cache(maxsize=1 << 16)
 def _dictionary_form(analysis: str) -> str:
-    """A verb or adjective as its stem plus 다, and a verb ending as nothing."""
+    """Return a verb or adjective as its stem plus 다, and a verb ending as nothing."""
     surface, _, details = analysis.partition("\t")
     tags, *_, parts = details.split(",")
     tag = tags.partition("+")[0]

@@ -30,6 +30,7 @@ _REPLACEMENT = 0xFFFD
 
 @step
 def class_of(cell: int) -> int:
+    """Return a cell's character class, such as SPACE or DIGIT."""
     return (cell >> CLASS_SHIFT) & 7
 
 
@@ -72,6 +73,7 @@ def normalise(
 
 @step
 def finish_code_point(lead: np.int64, data: Bytes, start: int, end: int) -> tuple[np.int64, int]:
+    """Return the code point of the UTF-8 sequence that `lead` began, or U+FFFD, and its end."""
     following = 1 if lead < 0xE0 else 2 if lead < 0xF0 else 3
     if lead < 0xC2 or start + following > end:
         return np.int64(_REPLACEMENT), start
@@ -113,7 +115,7 @@ def _drop_invisible(cells: Cells, count: int) -> tuple[int, bool]:
 
 @step
 def _needs_no_joiner(cell: int) -> bool:
-    """Letters of scripts that are spelled without joiners, unlike Arabic or Devanagari."""
+    """Tell whether a letter's script is spelled without joiners, unlike Arabic or Devanagari."""
     kind = class_of(cell)
     return kind in (LOWER, UPPER, DIGIT, IDEOGRAPH) or (cell & CHAR_MASK) >> 8 == 0x11
 

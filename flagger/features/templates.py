@@ -30,6 +30,7 @@ _MASK = "#"
 
 
 def template_words(line: str) -> tuple[str, ...]:
+    """Return a log line's words in lower case, with no syslog prefix and variable parts masked."""
     line = line.lower()
     if prefix := _SYSLOG_PREFIX.match(line):
         line = line[prefix.end() :]
@@ -53,6 +54,7 @@ def _masked_words(line: str) -> tuple[str, ...]:
 
 
 def is_severe(template: str) -> bool:
+    """Tell whether a template speaks of an error or a failure."""
     return _SEVERE.search(template) is not None
 
 

@@ -30,12 +30,14 @@ _POWERS = np.cumprod(np.array([1] + [_BASE] * 255, np.uint64))
 
 
 class TermBuffer(NamedTuple):
+    """Holds one message's characters and terms. Kernels reuse it, since they may not allocate."""
+
     cells: NDArray[np.int32]
     marks: NDArray[np.int32]
     chars: NDArray[np.int32]
     sums: NDArray[np.uint64]
     edges: NDArray[np.int32]
-    """Where the tokens or shapes being worked on start."""
+    """The tokens or shapes that are being worked on start at these places."""
     keys: NDArray[np.uint64]
     kinds: NDArray[np.uint8]
     starts: NDArray[np.int32]
@@ -45,7 +47,7 @@ class TermBuffer(NamedTuple):
 
 
 def new_buffer(text_bytes: int, longest_ngram: int) -> TermBuffer:
-    """Room for the worst text of that size. Pages that stay untouched cost nothing."""
+    """Return a buffer for the worst text of that size. Pages that stay untouched cost nothing."""
     cells = MAX_CELLS_PER_BYTE * text_bytes + _SPARE
     terms = (longest_ngram + 1) * cells
     return TermBuffer(
@@ -78,6 +80,7 @@ def sum_chars(buffer: TermBuffer, start: int, end: int) -> None:
 
 @step
 def key_of(buffer: TermBuffer, kind: int, start: int, end: int) -> np.uint64:
+    """Return the hash of the term of this kind that is spelled `chars[start:end]`."""
     length = end - start
     power = _POWERS[at(length & 127)]
     if length >= 128:
@@ -99,13 +102,13 @@ def add_term(buffer: TermBuffer, term: int, kind: int, start: int, end: int) -> 
 
 @step
 def slot_of(key: np.uint64, slots: int) -> int:
-    """Where a key belongs in a table. Keys in order land in order."""
+    """Return where a key belongs in a table. Keys in order land in order."""
     return np.int64((key >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32))  # type: ignore[return-value]
 
 
 @step
 def find_slot(slots: NDArray[np.uint64], key: np.uint64) -> int:
-    """The row that starts with `key`, or else the free row where it would go."""
+    """Return the row that starts with `key`, or else the free row where it would go."""
     slot = slot_of(key, len(slots))
     # One step is often needed, and is taken by arithmetic: a branch could not be predicted.
     clash = _clash(slots, slot, key)

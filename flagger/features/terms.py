@@ -162,7 +162,7 @@ def _cut_long_tokens(buffer: TermBuffer, cells: int) -> None:
 
 @step
 def _drop_tokens(tokeniser: Tokeniser, buffer: TermBuffer, tokens: int) -> int:
-    """The short ones and the stop words."""
+    """Drop the short tokens and the stop words, and return how many tokens are left."""
     chars, edges = buffer.chars, buffer.edges
     kept, start = 0, edges[0] + 1
     for token in range(tokens):
@@ -192,7 +192,7 @@ def _is_stop_word(tokeniser: Tokeniser, buffer: TermBuffer, start: int, end: int
 
 @step
 def _add_character_ngrams(tokeniser: Tokeniser, buffer: TermBuffer, cells: int) -> int:
-    """Across the whole text, in which a run of white space counts as one blank."""
+    """Add the n-grams of the whole text, in which a run of white space counts as one blank."""
     written, after_space = 0, False
     for index in range(cells):
         is_space = class_of(buffer.cells[at(index)]) == SPACE
@@ -265,7 +265,7 @@ def _is_digit(char: int) -> bool:
 def _add_shapes(
     buffer: TermBuffer, term: int, kind: int, cells: int, written: int
 ) -> tuple[int, int]:
-    """The shape of each run between spaces: `£1.50/Msg` is `*0.00/Aa`."""
+    """Add the shape of each run between spaces: `£1.50/Msg` is `*0.00/Aa`."""
     chars, edges, marks = buffer.chars, buffer.edges, buffer.marks
     marks[0] = _shape_mark(0, buffer.cells[0])
     for index in range(_in_whole_vectors(cells)):

@@ -21,6 +21,8 @@ _CAPITAL_SIGMA = "Σ".encode()
 
 
 class Tokeniser(NamedTuple):
+    """Holds the settings that decide a text's terms, in types that kernels can take."""
+
     alphabet: Alphabet
     unit: int
     rich: bool
@@ -30,12 +32,13 @@ class Tokeniser(NamedTuple):
     shortest_ngram: int
     longest_ngram: int
     stop_keys: NDArray[np.uint64]
-    """Sorted."""
+    """The stop words' keys are sorted, for a binary search."""
     in_order: bool = False
     """Repeats are kept, which makes the terms the message's running text."""
 
     @classmethod
     def of(cls, features: Features, stored: Alphabet | None = None) -> "Tokeniser":
+        """Return the tokeniser for these settings, with a model's `stored` alphabet if given."""
         unit = features.unit
         is_split = languages.splitter(unit) is not None
         letters = stored or (
@@ -55,7 +58,7 @@ class Tokeniser(NamedTuple):
         )
 
     def readings(self, batch: Batch) -> Batch:
-        """What the kernel is to read. Call this once for a batch."""
+        """Return the rows that the kernel is to read. Call this once for a batch."""
         if self.rich:
             # Long texts in stretches, so that no amount of filler can drown one of them.
             return batch.in_stretches(STRETCH_BYTES)
@@ -68,10 +71,12 @@ class Tokeniser(NamedTuple):
         return batch._replace(texts=pack(prepared))
 
     def new_buffer(self, text_bytes: int) -> TermBuffer:
+        """Return a term buffer that has room for any row of this size."""
         return new_buffer(text_bytes, self.longest_ngram)
 
 
 def longest_row(batch: Batch) -> int:
+    """Return the size in bytes of the longest row, with its fields."""
     texts, fields = batch.texts, batch.fields
     return int((texts.ends - texts.starts + fields.ends - fields.starts).max(initial=0))
 

@@ -1,4 +1,4 @@
-"""Term counts to the rows that a classifier is fitted on.
+"""Term counts to the rows that a classifier is fitted on, and word vectors for those rows.
 
 A row is the sum of its terms' features, each times its scale. With idf it is divided by the root
 of the sum of the terms' squared lengths; text and mail fields are divided separately, so that a
@@ -31,14 +31,14 @@ _LARGE_DICTIONARY = 1_000_000
 
 
 class Weighting(NamedTuple):
-    """One number for each feature. Both are 0 for a feature that is left out."""
+    """Holds each feature's scale and length. Both are 0 for a feature that is left out."""
 
     scales: NDArray[np.float64]
     lengths: NDArray[np.float64]
 
 
 def messages_with(counts: Counts, rows: Ints) -> Ints:
-    """For each feature, how many of these messages have it."""
+    """Count, for each feature, how many of these messages have it."""
     found = np.zeros(len(counts.dictionary.kinds), np.int64)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         features = counts.terms[rows[start : start + _ROWS_AT_ONCE]] @ counts.parts
@@ -47,7 +47,7 @@ def messages_with(counts: Counts, rows: Ints) -> Ints:
 
 
 def occurrences(counts: Counts, rows: Ints) -> Ints:
-    """For each feature, how often these messages have it."""
+    """Count how often each feature occurs in these messages."""
     found = np.zeros(counts.terms.shape[1])
     for start in range(0, len(rows), 10 * _ROWS_AT_ONCE):
         terms = counts.terms[rows[start : start + 10 * _ROWS_AT_ONCE]]
@@ -59,7 +59,7 @@ def occurrences(counts: Counts, rows: Ints) -> Ints:
 def choose_features(
     features: Features, counts: Counts, rows: Ints, frequencies: Ints
 ) -> NDArray[np.bool_]:
-    """Which features to keep, by these rows. `frequencies` is their `messages_with`."""
+    """Tell which features to keep, by these rows. `frequencies` is their `messages_with`."""
     is_large = features.unit == "token" and len(frequencies) > _LARGE_DICTIONARY
     kept = frequencies >= max(features.min_document_frequency, 1 + is_large)
     if features.min_count > 1 or features.max_features:
@@ -76,7 +76,7 @@ def fit_weighting(
     sizes: Ints,
     kept: NDArray[np.bool_],
 ) -> Weighting:
-    """`frequencies` holds `messages_with` for each class, and `sizes` the classes' sizes."""
+    """Weigh the kept features, given each class's `messages_with` and its size."""
     lengths = kept.astype(np.float64)
     if features.uses_idf:
         lengths *= idf(frequencies.sum(axis=0), sizes.sum())
@@ -92,7 +92,7 @@ def fit_weighting(
 
 
 def weighted_terms(features: Features, counts: Counts, weighting: Weighting) -> sparse.csr_array:
-    """Messages × terms. Times `weighted_parts`, that gives the rows."""
+    """Return the messages × terms matrix which, times `weighted_parts`, gives the rows."""
     terms = counts.terms
     amounts = terms.data.astype(counts.parts.dtype)
     if not features.counts_repeats:
@@ -114,7 +114,7 @@ def weighted_terms(features: Features, counts: Counts, weighting: Weighting) -> 
 
 
 def weighted_parts(counts: Counts, weighting: Weighting) -> sparse.csr_array:
-    """Terms × the features that are not left out."""
+    """Return the scaled matrix of terms × the features that are not left out."""
     kept = np.flatnonzero(weighting.scales)
     parts = counts.parts[:, kept]
     parts.data *= weighting.scales[kept][parts.indices]
@@ -122,6 +122,8 @@ def weighted_parts(counts: Counts, weighting: Weighting) -> sparse.csr_array:
 
 
 class Vocabulary:
+    """Turns new messages into sparse rows, by a fitted dictionary and its weighting."""
+
     def __init__(
         self, features: Features, tokeniser: Tokeniser, dictionary: Dictionary, weighting: Weighting
     ) -> None:
@@ -137,7 +139,7 @@ class Vocabulary:
         return keys[order], order
 
     def rows(self, readings: Batch) -> sparse.csr_array:
-        """One row for each of the tokeniser's readings. Unknown terms are ignored."""
+        """Return one row for each of the tokeniser's readings. Unknown terms are ignored."""
         counts = count_terms(self.tokeniser, readings, len(readings.texts.ends))
         (known_keys, order), keys = self._index, counts.dictionary.keys()
         places = np.minimum(np.searchsorted(known_keys, keys), len(order) - 1)
@@ -152,7 +154,7 @@ class Vocabulary:
 def fit_vectors(
     features: Features, tokeniser: Tokeniser, readings: Batch, dictionary: Dictionary
 ) -> NDArray[np.float32]:
-    """A row for each term of the dictionary; zeros for one that is too rare."""
+    """Train word2vec, and return a vector for each term: zeros for one that is too rare."""
     gensim = import_extra("gensim")
     running = count_terms(tokeniser._replace(in_order=True), readings, readings.size)
     words = np.array(running.dictionary.spellings(), object)[running.terms.indices]

@@ -1,4 +1,4 @@
-"""Takes a message's margin apart into the words and fields that made it."""
+"""A model as people read it: the clues behind one margin, and lists of its terms."""
 
 import itertools
 import re
@@ -29,6 +29,8 @@ _KIND_NAMES = {
 
 
 class Clue(NamedTuple):
+    """Says how much one term added to a message's margin."""
+
     field: str
     term: str
     weight: float
@@ -36,27 +38,32 @@ class Clue(NamedTuple):
 
 
 class Neighbour(NamedTuple):
+    """Describes the training message that is most like the one explained."""
+
     row: int
-    """Among the training messages, from 0."""
+    """The row counts the training messages from 0."""
     label: str
     similarity: float
     text: str
 
 
 class Explanation(NamedTuple):
+    """Says why a message got its margin for its likeliest label."""
+
     label: str
     margin: float
-    """The bias plus the weights of all clues. Calibration turns it into the score."""
+    """The margin is the bias plus all clues' weights. Calibration turns it into the score."""
     bias: float
     clues: list[Clue]
-    """The strongest first."""
+    """The strongest clue comes first."""
     text: str
-    """The reading that decided: of a long text, its worst stretch."""
+    """This is the reading that decided: of a long text, its worst stretch."""
     neighbour: Neighbour | None = None
-    """Of a nearest-message model, whose one clue is this neighbour's lead."""
+    """Only a nearest-message model has a neighbour, whose lead is then the one clue."""
 
 
 def explain(model: Model, message: Message) -> Explanation:
+    """Take a message's margin apart into the terms that made it."""
     batch = Batch.of([message])
     prediction = model.predict(batch)
     label, row = int(prediction.labels[0]), int(prediction.readings[0])
@@ -95,7 +102,7 @@ def explain(model: Model, message: Message) -> Explanation:
 
 
 def _held_back(model: Model, reading: Message, label: int) -> float:
-    """The part of the adjustment's margin that does not count, with the opposite sign."""
+    """Return the part of the adjustment's margin that does not count, with the opposite sign."""
     metadata, scored = model.metadata, model.margins(Batch.of([reading]))
     counted = model.logits(scored, metadata.thresholds) - model.unadjusted_logits(scored)
     learned = scored.margins[0, label - len(metadata.labels)]
@@ -103,7 +110,7 @@ def _held_back(model: Model, reading: Message, label: int) -> float:
 
 
 def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple[str, float]]:
-    """The text in pieces, each with its pull: 1 or -1 for the strongest word, 0 for the weak."""
+    """Cut the text into pieces, each with its pull: ±1 for the strongest word, 0 for the weak."""
     weights = {clue.term: clue.weight for clue in explanation.clues if clue.field == "word"}
 
     def weigh(word: str) -> float:
@@ -123,12 +130,13 @@ def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple
 
 
 def kind_name(kind: int) -> str:
+    """Return the name that people see for a kind of term."""
     field, is_shape = divmod(kind - term_buffer.FIRST_FIELD, 2)
     return MAIL_FIELDS[field] + " shape" * is_shape if field >= 0 else _KIND_NAMES[kind]
 
 
 def describe_term(kind: int, spelling: str) -> tuple[str, str]:
-    """A dictionary entry's field and term, as people read them."""
+    """Return a dictionary entry's field and term, as people read them."""
     spelling = unicodedata.normalize("NFC", spelling)
     if kind == term_buffer.LENGTH:
         spelling = f"about {2 ** (int(spelling) / 2):.0f} characters"
@@ -140,21 +148,24 @@ def describe_term(kind: int, spelling: str) -> tuple[str, str]:
 
 
 class ListedTerm(NamedTuple):
+    """Describes one term of a model's dictionary, with its counts in the training data."""
+
     kind: str
     term: str
     occurrences: int
     messages: int
     idf: float
     weights: dict[str, float]
-    """For each label, against clean."""
+    """Each label's weight is against clean."""
 
 
 def most_frequent(model: Model, most: int | None) -> list[ListedTerm]:
+    """List the terms that occurred most often in training, or with None all of them."""
     return _entries(model, _top(model, model.occurrences, most))
 
 
 def strongest(model: Model, side: str, most: int | None) -> list[ListedTerm]:
-    """What pushes hardest towards a label, or clean."""
+    """List the terms that push hardest towards a label, or towards clean."""
     weights = model.weights
     pushes = (
         -weights.max(axis=1) if side == CLEAN else weights[:, model.metadata.labels.index(side)]

@@ -81,11 +81,12 @@ def with_id(model: Model) -> Model:
 
 
 def with_metadata(model: Model, **changes: Any) -> Model:
-    """Return a copy of the model in which these metadata are changed."""
+    """Return a copy of the model in which these fields of its metadata are changed."""
     return replace(model, metadata=msgspec.structs.replace(model.metadata, **changes))
 
 
 def encode_model(model: Model, compress: bool = False) -> bytes:
+    """Return the bytes of a model's file."""
     members = {METADATA_NAME: msgspec.json.encode(model.metadata)}
     for name, array in _arrays(model).items():
         np.save(member := io.BytesIO(), array, allow_pickle=False)
@@ -100,7 +101,7 @@ def encode_model(model: Model, compress: bool = False) -> bytes:
 
 
 def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
-    """`inner` is a model inside the file at `path`."""
+    """Read and check a model file, or raise ModelError. With `inner`, `path` only names it."""
     with open_model(path, inner) as (metadata, archive):
         arrays: dict[str, Any] = {
             name: np.ascontiguousarray(np.load(io.BytesIO(archive.read(f"{name}.npy"))), dtype)

@@ -31,7 +31,7 @@ _SQUARE, _DOTS = 2, 3
 
 
 class _Table(NamedTuple):
-    """Two views of one array, so that a key and its numbers share a cache line."""
+    """Holds two views of one array, so that a key and its numbers share a cache line."""
 
     keys: NDArray[np.uint64]
     numbers: NDArray[np.float32]
@@ -43,7 +43,7 @@ def _new_table(slots: int, columns: int) -> _Table:
 
 
 class Part(NamedTuple):
-    """One linear function of a message's terms, which is normalised by lengths of its own."""
+    """A part is one linear function of a message's terms, normalised by lengths of its own."""
 
     dictionary: Dictionary
     lengths: NDArray[np.float32] | None
@@ -53,7 +53,7 @@ class Part(NamedTuple):
 
 
 class _Rule(NamedTuple):
-    """The weighting, as `features/weighting.py` applies it to rows."""
+    """Describes the weighting, as `features/weighting.py` applies it to rows."""
 
     counts_repeats: bool
     sublinear: bool
@@ -71,6 +71,8 @@ class _Layout(NamedTuple):
 
 
 class Scored(NamedTuple):
+    """Holds what a scorer found for each row of a batch."""
+
     margins: Doubles
     """Rows × labels for each part in turn: each label against clean, less the intercept."""
     coverage: Doubles
@@ -78,14 +80,16 @@ class Scored(NamedTuple):
 
 
 class Term(NamedTuple):
+    """Says what one term of a message adds to a margin."""
+
     kind: int
     spelling: str
     share: float
-    """Of the margin, with the term's subwords."""
+    """The term's share of the margin includes that of its subwords."""
 
 
 class Scorer:
-    """Safe to use from several threads, which then run in parallel."""
+    """Scores batches with a linear model. Threads may share one, and then run in parallel."""
 
     def __init__(self, tokeniser: Tokeniser, features: Features, parts: Sequence[Part]) -> None:
         self.tokeniser = tokeniser
@@ -113,6 +117,7 @@ class Scorer:
         self._thread = threading.local()
 
     def score(self, batch: Batch) -> Scored:
+        """Return the margins and the coverage of each of the tokeniser's readings."""
         thread = self._thread
         if not hasattr(thread, "words"):
             thread.words, thread.room = _new_table(_REMEMBERED_WORDS, self._columns), -1
@@ -188,7 +193,7 @@ def _score(
     folds: NDArray[np.float32],
     scored: Scored,
 ) -> int:
-    """Returns the number of the last row's terms."""
+    """Fill `scored`, and return the number of the last row's terms."""
     rows = len(texts.ends)
     found = (0, 0, 0)
     # Each row is read a turn before it is scored, which gives its prefetches time to arrive.
@@ -219,7 +224,7 @@ def _score(
 
 @step
 def _count_groups(tokeniser: Tokeniser, buffer: TermBuffer, terms: int) -> tuple[int, int, int]:
-    """Where each ends: words come first, then the text's other terms, then the fields'."""
+    """Return where each group ends: the words, the text's other terms, and the fields' terms."""
     word_terms, text_terms = 0, 0
     for term in range(terms):
         word_terms += tokeniser.rich & (buffer.kinds[at(term)] == WORD)

@@ -28,6 +28,8 @@ def log_odds(probability: float) -> float:
 
 
 class Thresholds(msgspec.Struct, frozen=True):
+    """Holds the cuts that turn a score into a verdict."""
+
     upper: dict[str, float]
     """A score above this gets the label."""
     lower: float
@@ -42,11 +44,14 @@ class Thresholds(msgspec.Struct, frozen=True):
         return [log_odds(self.upper[label]) for label in labels]
 
     def overridden(self, settings: ThresholdSettings) -> "Thresholds":
+        """Return these cuts, with those that the config sets in their place."""
         upper = {label: settings.upper.get(label, cut) for label, cut in self.upper.items()}
         return Thresholds(upper, self.lower if settings.lower is None else settings.lower)
 
 
 class Calibration(msgspec.Struct, frozen=True):
+    """Maps margins to log odds by a straight line."""
+
     slope: float = 1.0
     offset: float = 0.0
 
@@ -56,7 +61,7 @@ class Calibration(msgspec.Struct, frozen=True):
 
 
 class Source(msgspec.Struct, frozen=True):
-    """Labelled data, with all that is needed to read it again."""
+    """Names labelled data, with all that is needed to read it again."""
 
     path: str
     label: str | None = None
@@ -68,12 +73,12 @@ class Source(msgspec.Struct, frozen=True):
 
 
 class Caution(msgspec.Struct, frozen=True):
-    """How much of what corrections taught is held back for one label, in log odds."""
+    """Says how much of what corrections taught is held back for one label, in log odds."""
 
     to_label: float
-    """They must lift a message this far past the cut to give it the label."""
+    """Corrections must lift a message this far past the cut to give it the label."""
     to_unlabel: float
-    """Of what they take from a message that has the label, this much does not count."""
+    """Of what corrections take from a message that has the label, this much does not count."""
 
 
 NEVER = 1000.0
@@ -81,6 +86,8 @@ NEVER = 1000.0
 
 
 class ModelMetadata(msgspec.Struct, frozen=True, kw_only=True):
+    """Describes a model: its settings, labels and cuts, and what it was trained on."""
+
     format: int = FORMAT
     id: str = ""
     recipe: str
@@ -95,11 +102,11 @@ class ModelMetadata(msgspec.Struct, frozen=True, kw_only=True):
     examples: dict[str, int] = {}
     sources: tuple[Source, ...] = ()
     learned: dict[str, int] = {}
-    """Of the examples, those that came from `flagger learn`."""
+    """This many of each label's examples came from `flagger learn`."""
     inherited: tuple[str, ...] = ()
     """The starter's labels that the sources had no examples of. Each counts only above its cut."""
     cautions: tuple[Caution, ...] = ()
-    """One for each label, if the model has an adjustment."""
+    """A model with an adjustment has one caution for each label."""
     strange_kinds: tuple[str, ...] = ()
     """The kinds of message of which the adjustment knew too few clean ones."""
     foundation: str = ""
@@ -126,7 +133,7 @@ class _Format(msgspec.Struct):
 def open_model(
     path: Path, inner: IO[bytes] | None = None
 ) -> Iterator[tuple[ModelMetadata, zipfile.ZipFile]]:
-    """Whatever goes wrong in reading, here or in the caller's block, becomes a ModelError."""
+    """Open a model file. Any failure, here or in the caller's block, becomes a ModelError."""
     try:
         with zipfile.ZipFile(inner or path) as archive:
             encoded = archive.read(METADATA_NAME)
@@ -147,7 +154,7 @@ def open_model(
 
 
 def live_path(config: Config) -> Path:
-    """The model that serves: the one named or trained, or else the starter."""
+    """Return the path of the model that serves: the one named or trained, or else the starter."""
     with suppress(OSError):
         if config.settings.model is None and not config.model.exists():
             return STARTER
@@ -155,5 +162,6 @@ def live_path(config: Config) -> Path:
 
 
 def read_metadata(path: Path) -> ModelMetadata:
+    """Read a model file's metadata without its arrays."""
     with open_model(path) as (metadata, _):
         return metadata

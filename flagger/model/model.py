@@ -33,7 +33,7 @@ _SILENT_LOGIT = -1e6
 
 
 class Adjustment(NamedTuple):
-    """A linear function of the corrections' terms, with no intercept."""
+    """Holds what corrections taught: a linear function of their terms, with no intercept."""
 
     dictionary: Dictionary
     weights: NDArray[np.float32]
@@ -74,7 +74,7 @@ def adjusted(
 
 
 class Margins(NamedTuple):
-    """All that the verdicts on some readings follow from."""
+    """Holds all that the verdicts on some readings follow from."""
 
     margins: Doubles
     """Rows × labels for each part in turn. The first part's include the intercepts."""
@@ -83,8 +83,10 @@ class Margins(NamedTuple):
 
 
 class Prediction(NamedTuple):
+    """Holds a model's verdict and score for each message of a batch."""
+
     verdicts: Ints
-    """Indices into `Model.verdicts`."""
+    """Each verdict is an index into `Model.verdicts`."""
     scores: Doubles
     labels: Ints
     """The likeliest label of each message, as an index into the model's labels."""
@@ -94,6 +96,8 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """Holds all that a model file does, and turns batches of messages into predictions."""
+
     metadata: ModelMetadata
     alphabet: Alphabet
     dictionary: Dictionary
@@ -110,16 +114,16 @@ class Model:
     base: "Model | None" = None
     """The starter, scaled. Its margins are added to this model's."""
     adjustment: Adjustment | None = None
-    """What corrections add to both."""
+    """The adjustment is what corrections add to the model and its base."""
 
     @cached_property
     def separate_base(self) -> "Model | None":
-        """A base that reads other terms than the model, as format 1 allowed, is scored apart."""
+        """Return the base if it reads other terms, as format 1 allowed, and so is scored apart."""
         return None if self.metadata.is_adjustable else self.base
 
     @cached_property
     def parts(self) -> list[Part]:
-        """The base's weights, the model's own and the adjustment's, as far as it has them."""
+        """Return the base's weights, the model's own and the adjustment's, where it has them."""
         parts = [Part(self.dictionary, self.lengths, self.weights)]
         if self.base and not self.separate_base:
             weights = self.base.weights @ self._base_columns.astype(np.float32)
@@ -130,7 +134,7 @@ class Model:
 
     @cached_property
     def bias(self) -> Doubles:
-        """Each label's intercept, with the base's."""
+        """Return each label's intercept, with the base's added."""
         theirs = np.array(self.base.metadata.intercepts) @ self._base_columns if self.base else 0
         bias: Doubles = np.array(self.metadata.intercepts) + theirs
         return bias
@@ -150,6 +154,7 @@ class Model:
 
     @cached_property
     def scorer(self) -> "Scorer | NeighbourScorer":
+        """Return the scorer for this kind of classifier, which is built on first use."""
         features = self.metadata.features
         tokeniser = Tokeniser.of(features, self.alphabet)
         if self.metadata.classifier.kind != "nearest":
@@ -164,10 +169,12 @@ class Model:
 
     @property
     def verdicts(self) -> tuple[str, ...]:
+        """Return the name of every verdict: the fixed ones, then the labels."""
         return FIXED_VERDICTS + self.metadata.labels
 
     @cached_property
     def novelty(self) -> Novelty | None:
+        """Return the kinds of line that a model of logs knows, or None for any other model."""
         return Novelty(self.remembered) if self.metadata.classifier.kind == "novelty" else None
 
     def margins(self, readings: Batch) -> Margins:
@@ -216,6 +223,7 @@ class Model:
         return logits
 
     def predict(self, batch: Batch, thresholds: Thresholds | None = None) -> Prediction:
+        """Score each message by its worst reading, and decide by the given cuts or the model's."""
         thresholds = thresholds or self.metadata.thresholds
         batch = self.scorer.tokeniser.readings(batch)
         scores, labels = scores_of(self.logits(self.margins(batch), thresholds))
@@ -248,6 +256,7 @@ def scores_of(logits: Doubles) -> tuple[Doubles, Ints]:
 
 
 def decide(scores: Doubles, labels: Ints, names: tuple[str, ...], thresholds: Thresholds) -> Ints:
+    """Return the verdict for each score and likeliest label, as an index into `Model.verdicts`."""
     upper = np.array([thresholds.upper[name] for name in names])
     unlabelled = np.where(
         scores < thresholds.lower, FIXED_VERDICTS.index(CLEAN), FIXED_VERDICTS.index(UNSURE)

@@ -18,25 +18,25 @@ _TIE_BREAK = 1e-5
 
 
 class Nearest(NamedTuple):
-    """Messages × classes: each class's nearest example, and how similar it is."""
+    """Holds, as messages × classes, each class's nearest example and how similar it is."""
 
     examples: Ints
     similarities: Doubles
 
     def winners(self) -> Ints:
-        """The class of the nearest example of all. The first example wins a tie."""
+        """Return the class of the nearest example of all. The first example wins a tie."""
         winners: Ints = np.lexsort((self.examples, -self.similarities))[:, 0]
         return winners
 
     def margins(self) -> Doubles:
-        """Each label's lead over clean."""
+        """Return each label's lead over clean."""
         similarities = self.similarities.copy()
         similarities[np.arange(len(similarities)), self.winners()] += _TIE_BREAK
         return similarities[:, 1:] - similarities[:, :1]
 
 
 class Index:
-    """For each feature, the examples that have it."""
+    """Lists, for each feature, the examples that have it."""
 
     def __init__(self, rows: sparse.csr_array, classes: Ints) -> None:
         self._postings = _arrays(sparse.csr_array(rows.T))
@@ -44,6 +44,7 @@ class Index:
         self._firsts = np.unique(classes, return_index=True)[1]
 
     def search(self, rows: sparse.csr_array) -> Nearest:
+        """Find each row's nearest example in each class, by dot product."""
         examples = np.tile(self._firsts, (rows.shape[0], 1))
         nearest = Nearest(examples, np.zeros(examples.shape))
         size = len(self._classes)
@@ -86,6 +87,8 @@ def _search(
 
 
 class NeighbourScorer:
+    """Scores batches for a nearest-message model, as `Scorer` does for a linear one."""
+
     def __init__(self, vocabulary: Vocabulary, remembered: Remembered) -> None:
         self.tokeniser = vocabulary.tokeniser
         self._vocabulary = vocabulary
@@ -94,8 +97,10 @@ class NeighbourScorer:
         self._index = Index(rows, remembered.classes)
 
     def nearest(self, readings: Batch) -> Nearest:
+        """Find each reading's nearest training message in each class."""
         return self._index.search(self._vocabulary.rows(readings))
 
     def score(self, readings: Batch) -> Scored:
+        """Return each label's lead over clean as its margin, with full coverage."""
         margins = self.nearest(readings).margins()
         return Scored(margins, np.ones(len(margins)))

@@ -46,13 +46,13 @@ class Locked(FlaggerError):
 
 
 class Correction(NamedTuple):
-    """One user's latest word on one message."""
+    """Records the label that one user last gave one message."""
 
     key: bytes
     user: str
     label: str
     time: int
-    """In nanoseconds since 1970."""
+    """The time is in nanoseconds since 1970."""
     text: bytes = b""
     fields: bytes = b""
     raw: bytes = b""
@@ -168,7 +168,7 @@ def read(database: sqlite3.Connection, key: bytes, user: str) -> Correction | No
 
 
 def write(database: sqlite3.Connection, corrections: Iterable[tuple[Correction, Hashes]]) -> int:
-    """Store those that are later than their user's word on that message, and count them.
+    """Store those that are later than their user's correction of that message, and count them.
 
     Call this within a transaction.
     """

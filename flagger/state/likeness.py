@@ -1,6 +1,7 @@
 """The hashes by which a correction finds its message, near-copies of it and its sender's mail.
 
-They are stored, so any change to them needs a migration.
+They are stored, so any change to them needs a migration. Who a mail is from is read from its
+headers: nothing is looked up or verified here.
 """
 
 import hashlib
@@ -30,10 +31,10 @@ _RECIPIENT_HEADERS = "to", "cc", "delivered-to", "x-original-to"
 
 
 class Hashes(NamedTuple):
-    """What is kept in memory of one correction. All but the first are its user's alone."""
+    """Holds what is kept in memory of one correction. All but the first are its user's alone."""
 
     fuzzy_hash: int
-    """Lets a kernel pass over the texts that are like no correction."""
+    """The fuzzy hash lets a kernel pass over the texts that are like no correction."""
     exact: int
     near_copy: int
     sender: int
@@ -41,7 +42,7 @@ class Hashes(NamedTuple):
 
 
 def key_of(message: Message) -> bytes:
-    """What a message says, who sent it, where it links and what is attached; spacing aside."""
+    """Hash what a message says, who sent it, where it links and what is attached; spacing aside."""
     origin = message.origin
     senders = [origin.headers.get(name, []) for name in ("from", "reply-to")]
     texts = [b" ".join(text.split()) for text in (message.text, *message.other_readings)]
@@ -68,17 +69,17 @@ def hash_for(user: str, key: bytes | None) -> int:
 
 
 def near_copy_keys(message: Message) -> list[bytes]:
-    """Return the key that near-copies share: the gist, the sender and the hosts linked to.
+    """Return the key that near-copies share: the fuzzy text, the sender and the hosts linked to.
 
     A forgery has a key of its own first, so that junking it does not reach the genuine mail.
     """
     text = message.text.decode(errors="replace")
-    gist = fuzzy_text(text)
-    letters = (char for char in gist if unicodedata.category(char)[0] in "LM")
+    folded = fuzzy_text(text)
+    letters = (char for char in folded if unicodedata.category(char)[0] in "LM")
     if not any(itertools.islice(letters, _LETTERS_TO_TELL - 1, None)):
         return []
     hosts = {*field_of(message, "link").lower().split(), *_HOST_IN_TEXT.findall(text.lower())}
-    parts = [gist, " ".join(sorted(hosts))]
+    parts = [folded, " ".join(sorted(hosts))]
     if message.fields:
         parts += [author_of(message), *reply_domains(message)]
     key = "\n".join(parts).encode()

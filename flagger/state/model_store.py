@@ -11,15 +11,16 @@ from flagger import disk
 
 
 class RetrainNote(msgspec.Struct):
-    """What the last retrain did, and why."""
+    """Records what the last retrain did, and why."""
 
     time: float
     outcome: str
-    """One of replaced, unchanged, refused and failed."""
+    """The outcome is replaced, unchanged, refused or failed."""
     reason: str
 
 
 def previous_path(model: Path) -> Path:
+    """Return where the model before this one is kept, for `rollback`."""
     return model.with_name(f"{model.name}.previous")
 
 
@@ -32,6 +33,7 @@ def changing(model: Path) -> Iterator[None]:
 
 
 def install(model: Path, content: bytes, keep_previous: bool) -> None:
+    """Replace a model file atomically, and if asked, keep the old one as the previous model."""
     if keep_previous:
         disk.replace_file(previous_path(model), model.read_bytes())
     disk.replace_file(model, content)

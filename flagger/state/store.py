@@ -1,4 +1,4 @@
-"""What users taught. A message is keyed by its content, and each user has one word on it."""
+"""What users taught, and its export as JSON Lines. Each user has one label for each message."""
 
 import json
 import sqlite3
@@ -24,7 +24,7 @@ _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 class Example(NamedTuple):
-    """A corrected message, as training reads it."""
+    """Holds a corrected message, as training reads it."""
 
     key: bytes
     label: str
@@ -99,7 +99,7 @@ def _older_keys(database: sqlite3.Connection, messages: list[Message]) -> set[by
 
 
 def _later_than(then: int) -> int:
-    # The word that is replaced may have come from a faster clock.
+    # The correction that is replaced may have come from a faster clock.
     return max(time.time_ns(), then + 1)
 
 
@@ -138,14 +138,14 @@ def read_examples(path: Path) -> list[Example]:
     keys, so that the order of teaching does not change a model.
     """
     by_key = defaultdict[bytes, dict[str, Example]](dict)
-    words_on_author = defaultdict[str, set[tuple[str, str]]](set)
+    labels_by_author = defaultdict[str, set[tuple[str, str]]](set)
     for correction in read_corrections(path):
         message, user, label = correction.message(), correction.user, correction.label
         key = key_of(message) if message.origin.headers else correction.key
         by_key[key][user] = Example(key, label, message.text, message.fields, correction.time)
         if user != EVERYONE and (author := author_of(message)):
-            words_on_author[author].add((user, label))
-    disputed = {author for author, words in words_on_author.items() if _disagree(words)}
+            labels_by_author[author].add((user, label))
+    disputed = {author for author, pairs in labels_by_author.items() if _disagree(pairs)}
     examples = []
     for _, by_user in sorted(by_key.items()):
         example = by_user.get(EVERYONE) or by_user[min(by_user)]
@@ -157,8 +157,8 @@ def read_examples(path: Path) -> list[Example]:
     return examples
 
 
-def _disagree(words: set[tuple[str, str]]) -> bool:
-    users, labels = zip(*words, strict=True)
+def _disagree(pairs: set[tuple[str, str]]) -> bool:
+    users, labels = zip(*pairs, strict=True)
     return len(set(users)) > 1 and len(set(labels)) > 1
 
 

@@ -11,7 +11,7 @@ _SHORTEST = 16
 
 
 def read_token(path: Path) -> str:
-    """It is made on first use, for the state folder's owner alone."""
+    """Return the token, which is made on first use, for the state folder's owner alone."""
     if not path.exists():
         disk.make_folder(path.parent)
         with disk.locked_folder(path.parent):

@@ -33,7 +33,7 @@ _LEAST_DRIFT, _STANDARD_ERRORS = 0.05, 3
 
 
 class Sampled(NamedTuple):
-    """One message of the sample."""
+    """Holds one message of the sample."""
 
     id: int
     priority: float
@@ -45,7 +45,7 @@ class Sampled(NamedTuple):
 
 
 class Drift(NamedTuple):
-    """The share of each verdict in the last day, beside its share before."""
+    """Compares the share of each verdict in the last day with its share before."""
 
     recent: dict[str, float]
     earlier: dict[str, float]

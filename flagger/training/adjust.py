@@ -47,7 +47,7 @@ _ENOUGH_TO_CALL_RARE = 500
 
 
 class Anchors(NamedTuple):
-    """Examples from the sources, with the log odds that they had while they were held out."""
+    """Holds examples from the sources, with the log odds that they had while held out."""
 
     messages: Sequence[Message] = ()
     labels: Sequence[str] = ()
@@ -55,7 +55,7 @@ class Anchors(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """All that an adjustment is fitted on."""
+    """Holds all that an adjustment is fitted on."""
 
     corrections: Sequence[Example]
     sample: Sequence[traffic.Sampled]
@@ -182,7 +182,7 @@ def _newest(corrections: Sequence[Example]) -> list[Example]:
 def _standing_verdicts(
     sample: Sequence[traffic.Sampled], foundation: Model, live: Model | None
 ) -> tuple[list[Hashed], list[str]]:
-    """The sampled messages whose verdict would still be given, with `unsure` taken for clean.
+    """Return the sampled messages whose verdict still stands, with `unsure` taken for clean.
 
     So a model that was rolled back or replaced leaves no trace.
     """
@@ -199,7 +199,7 @@ def _standing_verdicts(
 
 
 def _strange_kinds(kinds: Ints, knowledge: Doubles) -> NDArray[np.bool_]:
-    """For each of KINDS, whether too few clean messages are known, and it may yet be common."""
+    """Tell for each of KINDS whether too few clean messages are known, and it may yet be common."""
     known = np.bincount(kinds, knowledge, len(KINDS))
     in_either_language = known.reshape(2, 2).sum(axis=1).repeat(2)
     is_strange: NDArray[np.bool_] = known < ENOUGH_KNOWN
@@ -208,7 +208,7 @@ def _strange_kinds(kinds: Ints, knowledge: Doubles) -> NDArray[np.bool_]:
 
 
 def _are_rare_words(dictionary: Dictionary, starter: Model) -> NDArray[np.bool_]:
-    """Which features are words or pairs of words that the starter seldom or never saw."""
+    """Tell which features are words or pairs of words that the starter seldom or never saw."""
     most = _RARE_SHARE * sum(starter.metadata.examples.values())
     common = starter.dictionary.select(np.flatnonzero(starter.frequencies > most))
     are_rare = np.isin(dictionary.kinds, (term_buffer.WORD, term_buffer.PHRASE))

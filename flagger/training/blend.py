@@ -65,7 +65,7 @@ def weighted_base(
 
 
 def _best_weight(theirs: Doubles, ours: Doubles, labelled: NDArray[np.bool_]) -> float:
-    """The weight with which the sum of both margins has the least held-out loss."""
+    """Return the weight with which the sum of both margins has the least held-out loss."""
     targets = labelled.astype(float)
 
     def loss(point: Doubles) -> float:
@@ -80,7 +80,7 @@ def _best_weight(theirs: Doubles, ours: Doubles, labelled: NDArray[np.bool_]) ->
 
 
 def _evidence(margins: Doubles, labelled: NDArray[np.bool_]) -> float:
-    """The log odds that one unit of margin is worth, were both classes normal.
+    """Return the log odds that one unit of margin is worth, were both classes normal.
 
     The gap between the classes is taken less its standard error: few examples flatter by chance.
     """

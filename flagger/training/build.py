@@ -1,4 +1,4 @@
-"""Chooses how a recipe is trained on a user's corpus."""
+"""Trains any recipe on a user's corpus: on top of the starter, alone, or as a model of logs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -74,6 +74,7 @@ def _inheriting_spam(trained: Trained, corpus: Corpus, starter: Model, rate: flo
 
 
 def train_logs(corpus: Corpus, recipe: Recipe, sources: Sequence[Source]) -> Trained:
+    """Remember the kinds of line in a corpus, and fit a classifier too if some have labels."""
     tokeniser = Tokeniser.of(recipe.features)
     templates = tokeniser.readings(Batch.of(corpus.messages)).texts
     # One line of each kind and label: a chatty service must not outweigh the others.

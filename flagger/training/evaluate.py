@@ -1,4 +1,4 @@
-"""Measures a model on labelled data, or replays a recipe over it in arrival order."""
+"""Measures a model on labelled data, replays its recipe in arrival order, or compares recipes."""
 
 import itertools
 import os
@@ -29,6 +29,8 @@ _TIMED_MESSAGES = 5000
 
 
 class Mistake(NamedTuple):
+    """Describes a message whose score contradicts its label."""
+
     place: str
     label: str
     verdict: str
@@ -37,6 +39,8 @@ class Mistake(NamedTuple):
 
 
 class Evaluation(NamedTuple):
+    """Holds all that `flagger evaluate` reports on a model."""
+
     model: Model
     thresholds: Thresholds
     corpus: Corpus
@@ -45,6 +49,7 @@ class Evaluation(NamedTuple):
     notes: list[str]
 
     def as_json(self) -> dict[str, object]:
+        """Return the object that `evaluate --json` prints."""
         rates = self.measurement.rates()
         return {
             "model": self.model.metadata.id,
@@ -58,7 +63,7 @@ class Evaluation(NamedTuple):
         }
 
     def worst_mistakes(self, most: int) -> list[Mistake]:
-        """Where the model is surest that the label is wrong, as it often is."""
+        """List the messages whose label the model is surest is wrong, as it often is."""
         measurement, corpus = self.measurement, self.corpus
         wrongness = np.abs(measurement.labelled - measurement.scores)
         return [
@@ -79,6 +84,7 @@ class Evaluation(NamedTuple):
 def evaluate(
     config: Config, sources: list[Source], by_replay: bool, reporter: ProgressReporter
 ) -> Evaluation:
+    """Measure the live model on these sources, or `by_replay` its recipe."""
     model = load_model(live_path(config))
     corpus = read_corpus(sources, reporter.read_one)
     reporter.read_all(corpus)
@@ -94,6 +100,7 @@ def evaluate(
 
 
 def measure(model: Model, corpus: Corpus, thresholds: Thresholds | None = None) -> Measurement:
+    """Return what a model says of a corpus, beside the corpus's own labels."""
     if not corpus.messages:
         raise DataError("there are no labelled messages to measure on")
     names = tuple(dict.fromkeys([*model.verdicts, *corpus.sizes()]))
@@ -133,7 +140,7 @@ def _replay(
 
 
 def _arrival_order(corpus: Corpus) -> list[int]:
-    """Files by modification time, and a file's rows as they stand. `Date` is the sender's word."""
+    """Order files by modification time, and rows as they stand. `Date` is the sender's word."""
     files = [
         place if os.path.exists(place) else place.rpartition(":")[0] for place in corpus.places
     ]
@@ -142,6 +149,8 @@ def _arrival_order(corpus: Corpus) -> list[int]:
 
 
 class RecipeResult(NamedTuple):
+    """Holds one recipe's held-out figures, or the error that kept it from training."""
+
     recipe: str
     accuracy: float | None = None
     ranking_error: float | None = None
@@ -151,6 +160,7 @@ class RecipeResult(NamedTuple):
 
 
 def compare(corpus: Corpus, recipes: Sequence[Recipe], workers: int) -> Iterator[RecipeResult]:
+    """Cross-validate recipes side by side in worker processes, and yield the results in order."""
     require_classes(corpus.sizes())
     parallel = Parallel(min(workers, len(recipes)), return_as="generator")
     results: Iterator[RecipeResult] = parallel(

@@ -26,7 +26,7 @@ def fit_factored(
     rows: Ints,
     targets: NDArray[np.bool_],
 ) -> tuple[Doubles, float]:
-    """The coefficients and intercept that `regression` would fit to `terms[rows] @ parts`."""
+    """Return the weights and intercept that `regression` would fit to `terms[rows] @ parts`."""
     costs, wanted = np.zeros(terms.shape[0]), np.zeros(terms.shape[0])
     costs[rows] = regression.C * compute_sample_weight(regression.class_weight, targets)
     wanted[rows] = targets

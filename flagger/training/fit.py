@@ -26,18 +26,22 @@ _MOST_CELLS = 20_000_000
 
 
 class Examples(NamedTuple):
+    """Holds the counted messages and their classes, with word vectors if the recipe has them."""
+
     counts: Counts
     classes: Ints
-    """0 is clean."""
+    """Class 0 is clean."""
     vectors: NDArray[np.float32] | None
 
 
 class Fit(NamedTuple):
+    """Holds a fitted classifier's weights, and how it scored the rows that it did not see."""
+
     coefficients: Doubles
     """Kept features × labels: each label against clean."""
     intercepts: Doubles
     margins: Doubles
-    """Of the held-out rows."""
+    """The margins are those of the held-out rows."""
 
 
 def fit(recipe: Recipe, examples: Examples, weighting: Weighting, held_out: Ints) -> Fit:
@@ -76,6 +80,7 @@ def _are_too_many(terms: sparse.csr_array, parts: sparse.csr_array) -> bool:
 
 
 def logistic_regression(recipe: Recipe, messages: int) -> LogisticRegression:
+    """Return the unfitted regression that suits a recipe and this many messages."""
     settings = recipe.classifier
     class_weight = "balanced" if settings.class_weights == "balanced" else None
     if recipe.features.weighting != "contrast":

@@ -1,4 +1,4 @@
-"""Reasons not to let a new model replace the live one."""
+"""The gate: reasons not to let a new model replace the live one."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -36,10 +36,10 @@ _MOST_NEWLY_LABELLED, _MOST_UNLABELLED = 0.5, 0.25
 
 
 class Comparison(NamedTuple):
-    """How the new model differs from the live one."""
+    """Says how the new model differs from the live one."""
 
     figures: str
-    """A clause, for people to read."""
+    """The figures are a clause, for people to read."""
     is_worse: bool
     has_fewer_false_alarms: bool = False
     is_better: bool = False
@@ -47,7 +47,7 @@ class Comparison(NamedTuple):
 
 
 def objections_to_data(live: Model, corpus: Corpus) -> Iterator[str]:
-    """Yield what can be seen before training."""
+    """Yield the reasons to refuse a corpus that can be seen before training."""
     sizes, metadata = corpus.sizes(), live.metadata
     for name, total in () if metadata.rests_on_starter else metadata.examples.items():
         # Stored examples go only when a user has them forgotten.
@@ -113,7 +113,7 @@ def compare_held_out(
 
 
 def _held_out(model: Model, examples: Corpus, logits: Doubles) -> Measurement:
-    """With the adjustment added to the log odds that the examples had while held out."""
+    """Measure a model by the examples' held-out log odds, with its adjustment added."""
     scored = model.first_margins(examples.messages)
     unadjusted = model.unadjusted_logits(scored)
     unadjusted[:, : logits.shape[1]] = logits

@@ -16,11 +16,11 @@ from flagger.model.model import Margins, Model, decide, scores_of
 
 
 class HashedRows(NamedTuple):
-    """One row for each message, and one column for each feature that any of them has."""
+    """Holds one row for each message, and one column for each feature that any of them has."""
 
     counts: sparse.csr_array
     hashes: NDArray[np.uint32]
-    """Each column's, in rising order."""
+    """Each column has one hash, and they are in rising order."""
     kinds: NDArray[np.uint8]
     coverage: Doubles
 

@@ -48,18 +48,18 @@ _TAIL_STEP = 1.2
 
 
 class ShiftProblem(NamedTuple):
-    """The rows that one label's shift is fitted on."""
+    """Holds the rows that one label's shift is fitted on."""
 
     rows: sparse.csr_array
     importance: Doubles
-    """Of each column, by its kind."""
+    """Each column's importance follows from its kind of term."""
     origins: Ints
     leads: Doubles
     """How far the log odds are above the label's cut, without any correction."""
     has_label: Mask
-    """According to the user, or for traffic, the verdict that nobody corrected."""
+    """A row has the label if its user said so, or for traffic, if the uncorrected verdict did."""
     cut: float
-    """In log odds."""
+    """The label's cut is in log odds."""
 
     @property
     def is_calibrated(self) -> bool:
@@ -98,7 +98,7 @@ def fit_shift(problem: ShiftProblem, rate: float) -> tuple[Doubles, Caution]:
 def _caution_to_label(
     problem: ShiftProblem, after: Doubles, is_held_out: Mask, misses: int, rate: float
 ) -> float:
-    """`after` holds the held-out rows' leads with the shift added."""
+    """Return `Caution.to_label`. `after` holds the held-out rows' leads with the shift added."""
     _, _, origins, leads, has_label, _ = problem
     if not (has_label & (origins == CORRECTION)).any():
         return NEVER
@@ -128,7 +128,7 @@ def _caution_to_unlabel(
 
 
 def _useful_share(problem: ShiftProblem, shifts: Doubles, used: Mask) -> float:
-    """How much of the held-out shifts helps. Where labels are noisy, most of them is noise."""
+    """Return how much of the held-out shifts helps. With noisy labels, most of them is noise."""
     # Uncorrected verdicts are left out, since they would only ever agree with the model.
     used = used & (problem.origins != TRAFFIC)
     logits, targets = problem.leads[used] + problem.cut, problem.has_label[used].astype(float)
@@ -137,7 +137,7 @@ def _useful_share(problem: ShiftProblem, shifts: Doubles, used: Mask) -> float:
 
 
 def _margin_over(values: Doubles, expected: float, ignored: float) -> float:
-    """The level that new values like these would pass `expected` times, besides the `ignored`."""
+    """Return the level that new such values would pass `expected` times, besides the `ignored`."""
     if (rank := int(expected + ignored)) >= len(values):
         return 0.0
     level = np.sort(values)[-1 - rank] + _TAIL_STEP * max(0, -math.log(expected))
@@ -145,7 +145,7 @@ def _margin_over(values: Doubles, expected: float, ignored: float) -> float:
 
 
 def _hidden_misses(problem: ShiftProblem, fold_of: Ints) -> Mask:
-    """The uncorrected traffic that is probably missed too, since few users correct every miss.
+    """Find the uncorrected traffic that is probably missed too: few users correct every miss.
 
     Corrected misses are a random share of all misses. So about as many uncorrected ones rank
     below the median held-out correction as above it, where there is little else.
@@ -167,7 +167,7 @@ def _hidden_misses(problem: ShiftProblem, fold_of: Ints) -> Mask:
 
 
 def _hidden_false_alarms(problem: ShiftProblem, fold_of: Ints) -> Mask:
-    """The labelled traffic that is most like the rescues, once those are too many to be slips."""
+    """Find the labelled traffic most like the rescues, once those are too many to be slips."""
     _, _, origins, leads, has_label, _ = problem
     rescued = (origins == CORRECTION) & ~has_label & (leads > 0)
     pool = (origins == TRAFFIC) & has_label
@@ -182,7 +182,7 @@ def _hidden_false_alarms(problem: ShiftProblem, fold_of: Ints) -> Mask:
 
 
 def _held_out_ranks(problem: ShiftProblem, fold_of: Ints, compared: Mask) -> Doubles:
-    """How much each row resembles those with the label. This ranks better with no offsets."""
+    """Rate how much each row resembles those with the label. This ranks better with no offsets."""
     ranks = np.zeros(len(fold_of))
     for fold in range(_FOLDS):
         used = compared & (fold_of != fold)
@@ -209,7 +209,7 @@ def _fit(problem: ShiftProblem, used: Mask) -> Doubles:
 
 
 def _scales(problem: ShiftProblem, used: Mask) -> tuple[Doubles, Doubles]:
-    """Each column's scale by kind and rarity, and how differently the two sides use it."""
+    """Return each column's scale by kind and rarity, and how differently the two sides use it."""
     rows, importance, origins, _, has_label, _ = problem
     groups = used[:, None] & np.c_[has_label, ~has_label, origins == CORRECTION]
     present = sparse.csr_array((np.ones_like(rows.data), rows.indices, rows.indptr), rows.shape)

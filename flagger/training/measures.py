@@ -25,16 +25,19 @@ _RATE_NAMES = {
 
 
 class Rate(NamedTuple):
+    """Counts the hits among some messages."""
+
     hits: int
     total: int
 
     @property
     def share(self) -> float | None:
+        """Return the share of hits, or None if there are no messages."""
         return self.hits / self.total if self.total else None
 
     @property
     def interval(self) -> tuple[float, float]:
-        """95 %, Clopper-Pearson."""
+        """Return the share's 95 % Clopper-Pearson interval."""
         rest = self.total - self.hits
         return (
             float(betaincinv(self.hits, rest + 1, 0.025)) if self.hits else 0.0,
@@ -49,18 +52,19 @@ class Rate(NamedTuple):
 
 
 def rate(hits: NDArray[np.bool_]) -> Rate:
+    """Return the rate of true values."""
     return Rate(int(hits.sum()), len(hits))
 
 
 def ranking_error(scores: Doubles, labelled: NDArray[np.bool_]) -> float | None:
-    """100 × (1 − area under the ROC curve). None without both kinds of message."""
+    """Return 100 × (1 − area under the ROC curve), or None without both kinds of message."""
     if labelled.all() or not labelled.any():
         return None
     return 100 * (1 - float(roc_auc_score(labelled, scores)))
 
 
 class Measurement(NamedTuple):
-    """What a model said of messages whose labels are known."""
+    """Holds what a model said of messages whose labels are known."""
 
     names: tuple[str, ...]
     """The model's verdicts, then any label in the data that the model lacks."""
@@ -70,17 +74,21 @@ class Measurement(NamedTuple):
 
     @property
     def labelled(self) -> NDArray[np.bool_]:
+        """Tell which messages truly have a label, and so are not clean."""
         return self.truths >= len(FIXED_VERDICTS)
 
     @property
     def got_label(self) -> NDArray[np.bool_]:
+        """Tell which messages the model gave a label."""
         return self.verdicts >= len(FIXED_VERDICTS)
 
     @property
     def ranking_error(self) -> float | None:
+        """Return the scores' ranking error, or None without both kinds of message."""
         return ranking_error(self.scores, self.labelled)
 
     def rates(self) -> dict[str, Rate]:
+        """Return accuracy, precision and the other rates, by their names in JSON."""
         labelled, got_label = self.labelled, self.got_label
         return {
             "accuracy": rate((self.scores > 0.5) == labelled),
@@ -92,13 +100,13 @@ class Measurement(NamedTuple):
         }
 
     def figures(self) -> dict[str, str]:
-        """For people to read."""
+        """Return the ranking error and the rates, named and written for people to read."""
         error = self.ranking_error
         ranking = {"ranking error": "needs both classes" if error is None else f"{error:.3g}"}
         return ranking | {_RATE_NAMES[name]: str(value) for name, value in self.rates().items()}
 
     def confusion(self) -> dict[str, dict[str, int]]:
-        """For each true class, how many got each verdict."""
+        """Count, for each true class, how many messages got each verdict."""
         shown = [name for name in self.names if name not in FIXED_VERDICTS] + [UNSURE, CLEAN]
         return {
             self.names[truth]: {
@@ -110,7 +118,7 @@ class Measurement(NamedTuple):
 
 
 def measure_at_cuts(metadata: ModelMetadata, logits: Doubles, truths: Sequence[str]) -> Measurement:
-    """Return what a model with these metadata says, given its log odds for labelled messages."""
+    """Return what a model with this metadata says, given its log odds for labelled messages."""
     names = FIXED_VERDICTS + metadata.labels
     scores, likeliest = scores_of(logits)
     verdicts = decide(scores, likeliest, metadata.labels, metadata.thresholds)

@@ -1,4 +1,4 @@
-"""An evaluation as one HTML page, with no script and nothing loaded from outside."""
+"""An evaluation as one HTML page with SVG charts. It has no script, and loads nothing."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +25,7 @@ _QUARTERS: _Ticks = [(n / 4, f"{n / 4:g}") for n in range(5)]
 
 
 def report_page(evaluation: Evaluation) -> str:
+    """Return the HTML that `evaluate --report` writes."""
     model, measurement = evaluation.model, evaluation.measurement
     confusion = measurement.confusion()
     charts = [_histogram(evaluation)]

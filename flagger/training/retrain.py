@@ -34,7 +34,7 @@ _MOST_ANCHORS = 1500
 
 
 class Request(NamedTuple):
-    """What the user asked `retrain` for."""
+    """Holds what the user asked `retrain` for."""
 
     sources: list[Source]
     keeps_sources: bool
@@ -216,7 +216,7 @@ def _anchors(corpus: Corpus, trained: Trained) -> Anchors:
 
 
 def _contradicting(corrections: Sequence[Example], model: Model, anchors: Anchors) -> list[Example]:
-    """The corrections that would be distrusted among the sources' examples."""
+    """Return the corrections that would be distrusted among the sources' examples."""
     if not anchors.labels:
         return []
     messages = [Message(example.text, example.fields) for example in corrections]

@@ -56,7 +56,7 @@ def _fewest_for(rate: float) -> int:
 def fit_calibration(
     margins: Doubles, labelled: NDArray[np.bool_], centred: bool = False
 ) -> Calibration:
-    """Platt's method, whose softened targets keep the slope finite when the classes separate.
+    """Calibrate by Platt's method, whose soft targets keep the slope finite if classes separate.
 
     If `centred`, a margin of 0 stays a score of 0.5.
     """
@@ -82,7 +82,7 @@ def fit_thresholds(
     labels: tuple[str, ...],
     rates: Mapping[str, float],
 ) -> tuple[Thresholds, list[str]]:
-    """The cuts, and a note on each that had too few examples to be estimated."""
+    """Return the cuts, and a note on each that had too few examples to be estimated."""
     clean = scores[~labelled]
     upper, notes = {}, []
     for index, label in enumerate(labels):

@@ -1,4 +1,4 @@
-"""A corpus in, a calibrated model out."""
+"""Fits a model on a corpus, and calibrates it on folds that keep near-duplicates together."""
 
 import math
 import zlib
@@ -51,6 +51,8 @@ _BANDS, _HASHES_IN_BAND = 5, 8
 
 
 class Trained(NamedTuple):
+    """Holds a new model, with what cross-validation showed of it."""
+
     model: Model
     held_out: Measurement
     held_out_rows: Ints
@@ -62,7 +64,30 @@ class Trained(NamedTuple):
     """The rows whose labels look wrong, and so had no part in the calibration and the cuts."""
 
 
+class ProgressReporter(Protocol):
+    """Shows a user how a retrain or an evaluation is going."""
+
+    def read_one(self) -> None:
+        """Count one more message as read."""
+
+    def read_all(self, corpus: Corpus) -> None:
+        """Report what was read, once all of it is."""
+
+    def fitting(self, done: int, total: int) -> None:
+        """Report that `done` of `total` fits are finished."""
+
+    def trained(self, corpus: Corpus, trained: Trained) -> None:
+        """Report a new model's cuts and held-out figures."""
+
+    def doubt(self, corrections: Sequence[Example]) -> None:
+        """Name the corrections that look wrong."""
+
+    def say(self, *lines: str) -> None:
+        """Show these lines."""
+
+
 def fingerprints(messages: Sequence[Message]) -> NDArray[np.uint32]:
+    """Return a checksum of each message's text, however it is spaced."""
     return np.array([zlib.crc32(b" ".join(m.text.split())) for m in messages], np.uint32)
 
 
@@ -75,7 +100,10 @@ def train(
     keep: FeatureFilter | None = None,
     starter: Model | None = None,
 ) -> Trained:
-    """With a `starter`, the model's spam builds on it. Stored examples are never held out."""
+    """Fit and calibrate a model, with its spam on top of the `starter` if one is given.
+
+    Stored examples are never held out.
+    """
     sizes = corpus.sizes()
     require_classes(sizes)
     labels = tuple(sizes)[1:]
@@ -168,7 +196,7 @@ def train(
 
 
 def _word_counts(batch: Batch) -> Counts:
-    """By which near-duplicates are found, whatever a recipe's own unit."""
+    """Count the plain words by which near-duplicates are found, whatever a recipe's own unit."""
     tokeniser = Tokeniser.of(Features("word"))
     return count_terms(tokeniser, tokeniser.readings(batch), batch.size)
 
@@ -187,6 +215,7 @@ def require_few_labels(sizes: Mapping[str, int]) -> None:
 
 
 def require_classes(sizes: dict[str, int]) -> None:
+    """Raise DataError unless there are clean examples, labelled ones, and not too many labels."""
     require_few_labels(sizes)
     found = _listed(sizes)
     if CLEAN not in sizes:
@@ -198,17 +227,8 @@ def require_classes(sizes: dict[str, int]) -> None:
         raise DataError(f"there are only clean examples ({found}); add some spam or flagged ones")
 
 
-class ProgressReporter(Protocol):
-    def read_one(self) -> None: ...
-    def read_all(self, corpus: Corpus) -> None: ...
-    def fitting(self, done: int, total: int) -> None: ...
-    def trained(self, corpus: Corpus, trained: Trained) -> None: ...
-    def doubt(self, corrections: Sequence[Example]) -> None: ...
-    def say(self, *lines: str) -> None: ...
-
-
 def near_duplicate_groups(counts: Counts) -> Ints:
-    """A group number for each message, by MinHash of its words. Numbers are not words here."""
+    """Give each message a group number, by MinHash of its words. Numbers are not words here."""
     dictionary = counts.dictionary
     words = np.flatnonzero(dictionary.kinds == WORD)
     words = words[dictionary.chars[dictionary.bounds[words]] >= ord("a")]
@@ -235,7 +255,7 @@ def near_duplicate_groups(counts: Counts) -> Ints:
 
 
 def held_out_folds(groups: Ints, classes: Ints) -> list[Ints]:
-    """The rows to hold out in turn: all five folds, or fewer where that already gives plenty.
+    """Return the rows to hold out in turn: all five folds, or fewer where that gives plenty.
 
     A fold that holds all the examples of a class is left out, since nothing could be fitted.
     """
