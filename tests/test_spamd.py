@@ -12,7 +12,10 @@ import aiospamc
 import pytest
 from support import CLEAN_TEXT, SPAM_TEXT, flagger, mail
 
+from flagger.decode import limits
+
 SPAM, CLEAN = mail(SPAM_TEXT + "\n"), mail(CLEAN_TEXT + "\n")
+TOO_LONG = mail("lunch " * (limits.TEXT_BYTES // 5))
 needs_spamc = pytest.mark.skipif(not shutil.which("spamc"), reason="needs spamc")
 
 
@@ -111,6 +114,43 @@ def test_exims_version_gets_the_one_header_that_it_parses(server):
     reply = server.exchange("spamd", request("REPORT", mail("대출 " + SPAM_TEXT), version="1.2"))
     assert re.match(rb"SPAMD/1.1 0 EX_OK\r\nSpam: True ; [\d.]+ / 5.0\r\n\r\nflagger: spam", reply)
     assert reply.isascii()
+
+
+def test_the_rows_of_a_report_add_up_to_its_points_as_postal_reads_them(model, daemon):
+    Path("config.yaml").write_text("rules: [{name: '--- 9 X', match: garlic, verdict: flagged}]")
+    server = daemon("--model", model, "--spamd", "0")
+    expected = {
+        SPAM: ["FLAGGER_SPAM"],
+        CLEAN: ["FLAGGER_CLEAN"],
+        mail("garlic"): ["FLAGGER_FLAGGED", "FLAGGER_RULE"],
+        TOO_LONG: ["FLAGGER_FAILED"],
+    }
+    for content, names in expected.items():
+        reply = server.exchange("spamd", request("REPORT", content, version="1.2")).decode()
+        lines = re.split(r"(?m)^---.*\n", reply)[-1].splitlines()
+        rows = [re.match(r"([- ]?[\d.]+)\s+(\w+)\s+\S", line).groups() for line in lines]
+        assert [name for _, name in rows] == names
+        assert sum(float(points) for points, _ in rows) == float(re.search("; (.*) /", reply)[1])
+
+
+@pytest.mark.parametrize("level", ["info", "debug"])
+def test_a_check_can_be_traced_in_the_log_which_has_none_of_its_text(model, daemon, level):
+    Path("config.yaml").write_text(f"log_level: {level}")
+    server = daemon("--model", model, "--spamd", "0")
+    for content in (
+        mail(SPAM_TEXT, "Message-Id:\n <one@example.org>"),
+        mail(SPAM_TEXT, f"Message-ID: <{'x' * 9000}>"),
+        TOO_LONG,
+        CLEAN,
+    ):
+        server.exchange("spamd", request("CHECK", content, "User: Ann"))
+    first, long, failed, *clean = server.events("checked")
+    assert (first["message_id"], first["user"]) == ("<one@example.org>", "ann")
+    assert (first["client"], first["verdict"], first["score"] > 0.9) == ("127.0.0.1", "spam", True)
+    assert len(long["message_id"]) == 250
+    assert (failed["verdict"], failed["score"], "error" in failed) == ("failed", None, True)
+    assert [event["message_id"] for event in clean] == [None] * (level == "debug")
+    assert not re.search("lottery|lunch|hello|sender", server.log.read_text())
 
 
 def test_the_upper_cut_is_five_points_and_rules_apply(model, daemon):

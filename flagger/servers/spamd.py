@@ -20,7 +20,7 @@ from flagger.decode.files import read_bytes
 from flagger.errors import ConfigError, DataError, Refusal, Unreadable
 from flagger.judge.marking import marked
 from flagger.judge.marks import REQUIRED_POINTS, Marks, recipient
-from flagger.message import CLEAN, EVERYONE, SPAM, Message, user_name
+from flagger.message import CLEAN, EVERYONE, FAILED, SPAM, Message, user_name
 from flagger.model.explain import explain
 from flagger.servers.addresses import is_local
 from flagger.servers.batcher import Answer, RequestBatcher, weight
@@ -40,6 +40,7 @@ _FIRST_LINE = re.compile(
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _MOST_HEADERS = 100
 _REPORTED_CLUES = 10
+_LOGGED_ID_CHARS = 250
 # spamc always names a user, by default the account that it runs as. These two are no mailboxes.
 _NO_USERS = "root", "nobody"
 _EXIT_CODES = {
@@ -127,6 +128,7 @@ class Spamd:
                 message = await batcher.read(partial(read_bytes, mail), size)
                 answer = await batcher.ask("spamd", [message], size, user, started)
                 writer.write(await batcher.run(lambda: _reply(request, mail, answer), size))
+                _log_check(writer, user, answer)
             await writer.drain()
 
     def _admit(self, writer: asyncio.StreamWriter, request: _Request) -> None:
@@ -208,6 +210,24 @@ class _Inflating:
         raise Refusal(400, "the body is not whole zlib data")
 
 
+def _log_check(writer: asyncio.StreamWriter, user: str, answer: Answer) -> None:
+    """Enough to find the mail in the mail server's log, and none of its text."""
+    (message,), (outcome,) = answer.messages, answer.outcomes
+    ids = message.origin.headers.get("message-id") if isinstance(message, Message) else None
+    peer = writer.get_extra_info("peername")
+    # A line costs about a tenth of a check.
+    (log.debug if outcome.verdict == CLEAN else log.info)(
+        "checked",
+        message_id=ids[0].strip()[:_LOGGED_ID_CHARS] if ids else None,
+        user=user or None,
+        client=peer[0] if isinstance(peer, tuple) else "unix",
+        verdict=outcome.verdict,
+        score=None if outcome.verdict == FAILED else outcome.score,
+        model=answer.judge.model.metadata.id,
+        **dict([outcome.note] if outcome.note else []),
+    )
+
+
 def _reply(request: _Request, mail: bytes, answer: Answer) -> bytes:
     command, marks = request.command, Marks(answer.judge, answer.verdicts[0])
     verdict = f"Spam: {marks.is_spam} ; {marks.points} / {REQUIRED_POINTS}\r\n".encode()
@@ -248,4 +268,8 @@ def _report(marks: Marks, answer: Answer) -> bytes:
     elif isinstance(message, Message):
         clues = explain(answer.judge.model, message).clues[:_REPORTED_CLUES]
         lines += [f"{clue.weight:+6.2f} {clue.field}: {clue.term[:50]}" for clue in clues]
+    # Postal adds up the rows below the dashes, so the first holds all the points.
+    lines += [" pts rule name              description", "---- " + "-" * 22 + " " + "-" * 50]
+    for symbol, points in zip(marks.symbols.split(","), (marks.points, 0), strict=False):
+        lines.append(f"{points:4.1f} {symbol:22} flagger's verdict is {verdict}")
     return b"".join(line.encode("unicode_escape") + b"\n" for line in lines)
