@@ -239,8 +239,8 @@ class Daemon:
 
 
 class RedisServer:
-    def __init__(self, *options, **client):
-        self.port = free_port()
+    def __init__(self, *options, port=None, **client):
+        self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis("127.0.0.1", self.port, retry=None, protocol=2, **client)
         self.options = ["--bind", "127.0.0.1", "--port", self.port, "--save", "", *options]

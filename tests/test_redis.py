@@ -6,7 +6,9 @@ import itertools
 import json
 import os
 import random
+import re
 import shutil
+import socket
 import sqlite3
 import subprocess
 import threading
@@ -21,6 +23,7 @@ from support import (
     IMPATIENT_WORKER,
     LABELLED,
     RELEASED,
+    ROOT,
     SPAM_TEXT,
     RedisServer,
     corrected,
@@ -161,16 +164,55 @@ def test_what_two_workers_both_handled_comes_out_once(broker, model, daemon):
     assert (stalled.stop(), broker.outputs().keys()) == (0, set(ids))
 
 
+def node_port():
+    """A node also takes the port 10,000 above its own, which Redis 6 cannot be told to change."""
+    while True:
+        port = free_port() - 10_000
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
 def cluster_of_three(servers, *options):
-    nodes, ports = [], [free_port() for _ in range(3)]
-    for port in ports:
-        nodes.append(servers(*options, "--cluster-enabled", "yes", "--cluster-port", port))
+    nodes = [servers(*options, "--cluster-enabled", "yes", port=node_port()) for _ in range(3)]
     for number, node in enumerate(nodes):
         node.client.execute_command("CLUSTER ADDSLOTS", *range(16384)[5462 * number :][:5462])
-        node.client.execute_command("CLUSTER MEET", "127.0.0.1", nodes[0].port, ports[0])
+        node.client.execute_command("CLUSTER MEET", "127.0.0.1", nodes[0].port)
     for node in nodes:
         wait_until(lambda n=node: n.client.cluster("info")["cluster_state"] == "ok")
     return dict(zip(("{b}", "{c}", "{a}"), nodes, strict=True))
+
+
+@pytest.mark.parametrize("slots", ["+cluster|slots", "-cluster"])
+def test_a_cluster_works_with_the_documented_acl(servers, model, slots):
+    """Without its last word, Redis 6 denies all of CLUSTER."""
+    rules = re.search("`(~{flagger}.*?)`", (ROOT / "docs/workers.md").read_text())[1]
+    rules = rules.replace("+cluster|slots", slots).replace("{flagger}", "{?}").split()
+    nodes = cluster_of_three(servers)
+    for prefix, node in nodes.items():
+        node.client.execute_command("ACL SETUSER", "worker", "on", ">secret", *rules)
+        node.add({"text": SPAM_TEXT}, key=f"{prefix}:in")
+    url = nodes["{a}"].url.replace("//", "//worker:secret@")
+    flags = "--redis", url, "--model", model, *(f"--redis-prefix={name}" for name in "abc")
+    flagger("run", "--once", *flags)
+    found = json.loads(flagger("status", "--json", *flags).stdout)["redis"]
+    assert [found[prefix]["outputs"]["spam"] for prefix in nodes] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("read", "unread"), [(900, 0), (900, 250), (250, 900), (0, 450)])
+def test_the_lag_is_our_own_beside_a_slower_group(broker, read, unread):
+    def lag():
+        found = json.loads(flagger("status", "--json", "--redis", broker.url).stdout)
+        return found["redis"]["{flagger}"]["lag"]
+
+    for group in "archive", "flagger":
+        broker.client.xgroup_create(IN, group, 0, mkstream=True)
+    if ids := broker.add(*[{"text": CLEAN_TEXT}] * read):
+        broker.client.xreadgroup("flagger", "one", {IN: ">"})
+        broker.client.xack(IN, "flagger", *ids[:-5])
+    ids = broker.add(*[{"text": CLEAN_TEXT}] * (unread + 1))
+    assert lag() == unread + 1
+    broker.client.xdel(IN, ids[unread // 2])  # now no version of Redis can tell
+    assert lag() == unread
 
 
 @pytest.mark.parametrize("layout", ["one server", "cluster"])

@@ -100,7 +100,7 @@ class Shard:
             self._client = None  # the keys may have moved
             is_login = isinstance(error, self._redis.AuthenticationError)
             has_moved = isinstance(error, self._redis.exceptions.AskError)
-            cause = "its slot is moving, or CLUSTER SLOTS is not allowed" if has_moved else error
+            cause = "its slot is moving" if has_moved else error
             raise BrokerError(f"{self}: {cause}", is_login) from None
 
     def _find_owner(self) -> Any:
@@ -115,20 +115,21 @@ class Shard:
         raise errors[0]
 
     def _owner_according_to(self, node: dict[str, Any]) -> Any:
-        client = self._open(node)
-        client.execute_command("PING")
-        try:
-            ranges = client.execute_command("CLUSTER", "SLOTS")
-        except self._redis.ResponseError:
-            return client  # no cluster
-
         def address(host: bytes | None, port: int, *_: object) -> dict[str, Any]:
             return node | {"port": port} | ({"host": host.decode()} if host else {})
 
-        self._other_nodes = [address(*n) for _, _, *nodes in ranges for n in nodes]
-        slot = self._redis.crc.key_slot(self.prefix.encode())
-        owners = (address(*owner) for first, last, owner, *_ in ranges if first <= slot <= last)
-        return self._open(next(owners, node))
+        client = self._open(node)
+        # Refused where there is no cluster, and by Redis 6 to a user without dangerous commands.
+        with contextlib.suppress(self._redis.ResponseError):
+            ranges = client.execute_command("CLUSTER", "SLOTS")
+            self._other_nodes = [address(*n) for _, _, *nodes in ranges for n in nodes]
+        try:
+            client.execute_command("EXISTS", self.key("in"))
+        except self._redis.exceptions.MovedError as moved:
+            if (owner := address(moved.host.encode(), moved.port)) not in self._other_nodes:
+                self._other_nodes.append(owner)
+            return self._open(owner)
+        return client
 
     def _open(self, node: dict[str, Any]) -> Any:
         client = self._redis.Redis.from_pool(self._redis.ConnectionPool(**self._options | node))

@@ -1,7 +1,9 @@
 """One prefix's input, read as a consumer group, and its outputs."""
 
 import json
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ GROUP = "flagger"
 # An entry that has been pending this long is taken to be a dead worker's.
 RECLAIM_SECONDS = 20
 _SILENT_SECONDS = 10
+_COUNTING_SECONDS = 1
 
 StreamEntry = list[Any]
 """Its id, and a flat list of its fields' names and values."""
@@ -124,6 +127,22 @@ def progress(shard: Shard, verdicts: Iterable[str]) -> Progress:
         if now - report["seen"] <= _SILENT_SECONDS
     }
     outputs = {name: shard.call("XLEN", output_key(shard, name)) for name in verdicts}
-    # The server cannot always tell the lag; what is stored and not pending bounds it.
-    most = max(length - pending, 0)
-    return Progress(most if lag is None else min(lag, most), pending, workers, outputs)
+    if lag is None:  # before Redis 7, or after a deletion
+        lag = _count_unread(shard, group[b"last-delivered-id"], length) if group else length
+    return Progress(max(min(lag, length - pending), 0), pending, workers, outputs)
+
+
+def _count_unread(shard: Shard, last_read: bytes, length: int) -> int:
+    """Count on both sides of `last_read` until one ends. Out of time, give an upper bound."""
+    page = """
+        local found = redis.call(ARGV[1], KEYS[1], ARGV[2], ARGV[3], "COUNT", 200)
+        return found[1] and {#found, found[#found][1]}"""
+    count = partial(shard.call, "EVAL", page, 1, shard.key("in"))
+    unread, read, after, before = 0, 0, b"(" + last_read, last_read
+    deadline = time.monotonic() + _COUNTING_SECONDS
+    while found := count("XRANGE", after, "+"):
+        unread, after = unread + found[0], b"(" + found[1]
+        if not (found := count("XREVRANGE", before, "-")) or time.monotonic() > deadline:
+            return length - read
+        read, before = read + found[0], b"(" + found[1]
+    return unread
