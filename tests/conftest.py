@@ -20,9 +20,13 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """Where everything is installed, as in CI, a skip would hide a gap."""
+    """Where everything is installed, as in CI, a skip would hide a gap.
+
+    Only the privileges for booting systemd are excused, since no install can give them.
+    """
     report = yield
-    if report.skipped and os.environ.get("FLAGGER_NO_SKIPS"):
+    is_excused = "cannot boot systemd" in str(report.longrepr)
+    if report.skipped and os.environ.get("FLAGGER_NO_SKIPS") and not is_excused:
         report.outcome, report.longrepr = "failed", f"may not be skipped: {report.longrepr}"
     return report
 

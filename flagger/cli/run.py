@@ -12,7 +12,7 @@ from flagger.servers.addresses import parse_address
 
 
 def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
-    address = None if text is None else parse_address(text)
+    address = parse_address(text) if text else None
     return Path(os.path.expanduser(address)) if isinstance(address, str) else text
 
 
@@ -24,6 +24,7 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option("--once", is_flag=True, help="Drain what is there, then exit.")
 @click.option("--format", type=click.Choice(options.LINE_FORMATS), help="What a line on stdin is.")
 @click.option("--dry-run", is_flag=True, help="Log each verdict, and move nothing.")
+@click.option("--check", is_flag=True, help="Load the config, rules and model, then exit.")
 @click.option(
     "--spamd",
     callback=_address,
@@ -52,6 +53,7 @@ def command(
     no_inbox: bool,
     once: bool,
     dry_run: bool,
+    check: bool,
     cursor_file: Path | None,
     config: Path | None,
     **flags: Any,
@@ -65,6 +67,12 @@ def command(
         raise click.UsageError("--cursor-file and --suppress-repeats go with --stdin")
     if (once or dry_run) and (no_inbox or flags["spamd"] or flags["http"]):
         raise click.UsageError("--once and --dry-run answer no clients")
+    if check:
+        from flagger.cli.terminal import warn
+        from flagger.judge.live import load_judge
+
+        load_judge(load_config(config, **flags), warn)
+        return
     signals = Signals()  # before the slow imports, so that an early SIGHUP is not fatal
 
     from flagger.daemon.main import RunMode, run
