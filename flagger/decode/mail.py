@@ -94,14 +94,6 @@ def read_message(raw: bytes, keep_raw: bool = False) -> Message:
         raise Unreadable(f"the mail parser gave up with {type(error).__name__}") from error
 
 
-def read_or_refuse(raw: bytes, keep_raw: bool = False) -> Message | Unreadable:
-    """Like `read_message`, but return the error in place of raising it."""
-    try:
-        return read_message(raw, keep_raw)
-    except Unreadable as error:
-        return error
-
-
 def _read_mail(raw: bytes, keep_raw: bool) -> Message:
     headers, parts = parse_mail(raw)
     subject = header_text(headers["subject"][0]) if "subject" in headers else ""
