@@ -212,19 +212,19 @@ class _Inflating:
 
 def _log_check(writer: asyncio.StreamWriter, user: str, answer: Answer) -> None:
     """Enough to find the mail in the mail server's log, and none of its text."""
-    (message,), (outcome,) = answer.messages, answer.outcomes
+    (message,), (decided,) = answer.messages, answer.verdicts
     ids = message.origin.headers.get("message-id") if isinstance(message, Message) else None
     peer = writer.get_extra_info("peername")
     # A line costs about a tenth of a check.
-    (log.debug if outcome.verdict == CLEAN else log.info)(
+    (log.debug if decided.verdict == CLEAN else log.info)(
         "checked",
         message_id=ids[0].strip()[:_LOGGED_ID_CHARS] if ids else None,
         user=user or None,
         client=peer[0] if isinstance(peer, tuple) else "unix",
-        verdict=outcome.verdict,
-        score=None if outcome.verdict == FAILED else outcome.score,
+        verdict=decided.verdict,
+        score=None if decided.verdict == FAILED else decided.score,
         model=answer.judge.model.metadata.id,
-        **dict([outcome.note] if outcome.note else []),
+        **dict([decided.note] if decided.note else []),
     )
 
 
