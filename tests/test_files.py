@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -251,7 +252,7 @@ def test_every_sheet_of_a_workbook_is_read():
 
 def test_a_workbook_that_cannot_be_read_says_why():
     vast = workbook(One={1: ["text"], 1_000_000: {"XFD": "far away"}})
-    assert "too much memory" in texts("a.xlsx", vast)[0]
+    assert "too large" in texts("a.xlsx", vast)[0]
     assert "damaged" in texts("a.xlsx", vast[:200])[0]
 
 
@@ -304,3 +305,46 @@ def test_a_verdict_record_reads_as_what_it_wraps(record, fields):
             return str(error)
 
     assert read(VERDICT | {"error": "x", "message": record}) == read(record)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "win a free cash prize\nHi, see you at lunch\nThanks, Bob\n",
+        "Eve,win a free cash prize\n" + "Ann,see you at lunch\nBob,fine by me\n" * 4,
+        "name,email,feedback\nAnn,a@example.org,win a free cash prize\n",
+    ],
+)
+def test_no_message_of_a_table_passes_for_a_title_a_header_or_an_address(content):
+    assert texts("a.csv", content)[0] == "win a free cash prize"
+
+
+def test_every_listed_record_of_an_export_is_accounted_for():
+    chats = [{"messages": [{"text": "hi"}]}, {"messages": [{"photos": ["x.jpg"]}]}]
+    first, second = texts("a.json", json.dumps({"chats": {"list": chats}}))
+    assert (first, second[:13]) == ("hi", "no text field")
+    assert flagger("learn", "clean", "a.json").stdout.startswith(b"Learned as clean: 1 ")
+    answer = {"message": "success", "data": [{"text": "one"}, {"text": "two"}]}
+    assert texts("b.json", json.dumps(answer)) == ["success", "one", "two"]
+
+
+def test_an_mbox_is_split_on_stdin_with_bare_returns_and_in_the_verdict_log(model):
+    mbox = b"".join(ENVELOPE + mail(f"text {word}\n\n") for word in ("one", "two"))
+    assert len(texts("old.mbox", mbox.replace(b"\n", b"\r"))) == 2
+    assert flagger("learn", "spam", "-", stdin=mbox).stdout.startswith(b"Learned as spam: 2 ")
+    items("inbox/a.mbox", mbox)
+    flagger("run", "--once", "--model", model, "--inbox", "inbox", "--queues", "queues")
+    logged = map(json.loads, Path("queues/verdicts.log").read_text().splitlines())
+    assert [Path(record["path"]).read_bytes()[-4:] for record in logged] == [b"one\n", b"two\n"]
+
+
+def test_a_tar_archive_is_refused():
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w:gz") as tar:
+        tar.addfile(tarfile.TarInfo("a.eml"))
+    assert texts("mails.tar.gz", archive.getvalue()) == ["a tar archive; unpack it first"]
+
+
+def test_a_compressed_mail_is_passed_on_as_a_mail(model):
+    raw = mail("see you at lunch")
+    marked = flagger("filter", "--format", "mail", "--model", model, stdin=gzip.compress(raw))
+    assert marked.stdout.endswith(raw)

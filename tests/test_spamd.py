@@ -12,10 +12,8 @@ import aiospamc
 import pytest
 from support import CLEAN_TEXT, SPAM_TEXT, flagger, mail
 
-from flagger.decode import limits
-
 SPAM, CLEAN = mail(SPAM_TEXT + "\n"), mail(CLEAN_TEXT + "\n")
-TOO_LONG = mail("lunch " * (limits.TEXT_BYTES // 5))
+BINARY = bytes(range(256)) * 9
 needs_spamc = pytest.mark.skipif(not shutil.which("spamc"), reason="needs spamc")
 
 
@@ -72,9 +70,8 @@ def test_a_processed_mail_has_our_marks_only_and_loses_nothing(server, flags):
 
 @needs_spamc
 def test_a_failed_mail_passes_marked_as_such(server):
-    binary = bytes(range(256)) * 9
-    code, marked = spamc(server, "-E", stdin=binary)
-    assert (code, marked.endswith(binary)) == (0, True)
+    code, marked = spamc(server, "-E", stdin=BINARY)
+    assert (code, marked.endswith(BINARY)) == (0, True)
     assert b"No, score=0.0 required=5.0 tests=FLAGGER_FAILED" in marked
 
 
@@ -123,7 +120,7 @@ def test_the_rows_of_a_report_add_up_to_its_points_as_postal_reads_them(model, d
         SPAM: ["FLAGGER_SPAM"],
         CLEAN: ["FLAGGER_CLEAN"],
         mail("garlic"): ["FLAGGER_FLAGGED", "FLAGGER_RULE"],
-        TOO_LONG: ["FLAGGER_FAILED"],
+        BINARY: ["FLAGGER_FAILED"],
     }
     for content, names in expected.items():
         reply = server.exchange("spamd", request("REPORT", content, version="1.2")).decode()
@@ -140,7 +137,7 @@ def test_a_check_can_be_traced_in_the_log_which_has_none_of_its_text(model, daem
     for content in (
         mail(SPAM_TEXT, "Message-Id:\n <one@example.org>"),
         mail(SPAM_TEXT, f"Message-ID: <{'x' * 9000}>"),
-        TOO_LONG,
+        BINARY,
         CLEAN,
     ):
         server.exchange("spamd", request("CHECK", content, "User: Ann"))

@@ -1,7 +1,6 @@
 """`learn` and `forget`. Mail clients call these, so they load no model."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ def command(
     config: Path | None,
     **flags: Any,
 ) -> None:
-    """Correct a verdict: at once, and for the next retrain. A PATH of - is a mail on stdin."""
+    """Correct a verdict: at once, and for the next retrain. A PATH of - is stdin."""
     from flagger.decode.labels import label_to_teach
     from flagger.state import store
 
@@ -68,7 +67,7 @@ def forget(
 
 
 def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) -> Iterator[Message]:
-    from flagger.decode.files import Item, read_bytes, read_file
+    from flagger.decode.files import STDIN, Item, read_file
     from flagger.decode.folders import files_of
     from flagger.decode.options import options_for
     from flagger.state.store import teachable
@@ -78,19 +77,19 @@ def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) ->
     items = [
         Item("--text", Message(_text_of_line(text.encode(errors="replace")))) for text in texts
     ]
-    if "-" in paths:
-        items.append(Item("stdin", read_bytes(sys.stdin.buffer.read(), keep_raw=True)))
     reading = options_for(config.settings.format, config.settings.text_fields)
-    for file in files_of([path for path in paths if path != "-"]):
+    for file in [STDIN] * (STDIN in paths) + files_of([path for path in paths if path != STDIN]):
         found = list(read_file(file, reading, keep_raw=True))
         # A chat export also lists photos and people joining.
         items += [item for item in found if not _is_empty(item.message)] or found
     for place, message, _ in items:
-        yield teachable(message, place)
+        yield teachable(message, "stdin" if place == STDIN else place)
 
 
-def _is_empty(message: object) -> bool:
-    return isinstance(message, Message) and not message.fields and not message.text.strip()
+def _is_empty(message: Message | Unreadable) -> bool:
+    if isinstance(message, Unreadable):
+        return str(message).startswith("no text field")
+    return not message.fields and not message.text.strip()
 
 
 def _text_of_line(line: bytes) -> bytes:

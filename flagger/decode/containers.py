@@ -137,6 +137,22 @@ def joined(blocks: Iterable[bytes], limit: int, what: str) -> bytes:
     return content.getvalue()
 
 
+def decompressed(raw: bytes) -> bytes:
+    """Return one message without its compression, if it has any."""
+    if not COMPRESSED.match(raw):
+        return raw
+    return joined(unpacked(io.BytesIO(raw)), limits.MESSAGE_BYTES, "message bytes")
+
+
+def with_newlines(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Give text whose lines end in a bare CR, as on classic Mac OS, with LF in its place."""
+    ends_in_cr = None
+    for block in blocks:
+        if ends_in_cr is None:
+            ends_in_cr = b"\n" not in block and b"\r" in block
+        yield block.replace(b"\r", b"\n") if ends_in_cr else block
+
+
 def without_emlx(raw: bytes) -> bytes:
     """Return the mail in a file of Apple Mail, which adds a length and a list of properties."""
     if not (length := EMLX.match(raw)):
@@ -178,7 +194,7 @@ def mbox_mails(blocks: Iterable[bytes]) -> Iterator[bytes]:
 def _cut(blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
     """Split each block at its separators, holding back what may be the start of one."""
     rest = None
-    for block in blocks:
+    for block in with_newlines(blocks):
         if rest is None:
             rest, block = b"", block[first.end() if (first := MBOX.match(block)) else 0 :]
         *ended, last = _SEPARATOR.split(rest + block)
@@ -194,7 +210,9 @@ def read_sheets(raw: bytes) -> dict[str, list[tuple[int, list[str]]]]:
     command = [sys.executable, "-P", "-c", _WORKBOOK_READER, str(_most_held(len(raw)))]
     done = subprocess.run(command, input=raw, capture_output=True, check=False)
     if done.returncode == 3:
-        raise Unreadable("an archive, or a workbook that is damaged or has a password")
+        raise Unreadable(
+            "an archive, an Outlook file, or a workbook that is damaged, locked or too large"
+        )
     if done.returncode or len(done.stdout) > _most_held(len(raw)):
-        raise Unreadable("the workbook takes too much memory or time for its size; save it as CSV")
+        raise Unreadable("the workbook is too large once unpacked; save it as CSV")
     return msgspec.json.decode(done.stdout, type=dict[str, list[tuple[int, list[str]]]])

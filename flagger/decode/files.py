@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, Literal, NamedTuple
 
@@ -33,6 +34,8 @@ from flagger.message import Message, Origin
 
 _Kind = Literal["one", "mbox", "lines", "jsonl", "json", "table", "workbook"]
 
+STDIN = "-"
+
 _HEAD_BYTES = 1 << 15
 # A group is named after the kind. After it may come a rotation's number or date, and compression.
 _NAMED = re.compile(
@@ -40,7 +43,9 @@ _NAMED = re.compile(
     r"|(?P<lines>[._]log|^(?:syslog|messages|maillog|secure|dmesg)))"
     r"(?:[.-]\d[\d._t-]*|\.old)?(?:\.(?:gz|xz|bz2|zst))?\Z"
 )
-_MARKED = re.compile(b"|".join(mark.pattern for mark in (COMPRESSED, WORKBOOK, EMLX, MBOX)))
+_TAR = re.compile(rb"(?s:.{257})ustar(?:\x0000|  \0)")
+_MARKS = COMPRESSED, WORKBOOK, EMLX, MBOX, _TAR
+_MARKED = re.compile(b"|".join([*(mark.pattern for mark in _MARKS), b"From "]))
 # Names that delivery agents give to one mail, in whose body they escape no `From ` line.
 _DELIVERED = re.compile(
     r"(?:^|/)(?:(?:cur|new)/|\d{9,}\.|msg\.|[\da-f-]{16})[^/]*\Z"
@@ -90,10 +95,7 @@ def read_limited(file: IO[bytes], head: bytes = b"") -> bytes:
 def read_bytes(raw: bytes, keep_raw: bool = False) -> Message | Unreadable:
     """Read one message that came without a name."""
     try:
-        if COMPRESSED.match(raw):
-            blocks = containers.unpacked(io.BytesIO(raw))
-            raw = containers.joined(blocks, limits.MESSAGE_BYTES, "message bytes")
-        return read_message(containers.without_emlx(raw), keep_raw)
+        return read_message(containers.without_emlx(containers.decompressed(raw)), keep_raw)
     except Unreadable as error:
         return error
 
@@ -168,6 +170,9 @@ def _kind(name: str, file: IO[bytes]) -> _Kind:
     name, head = name.lower(), _head(file)
     if WORKBOOK.match(head):
         return "workbook"
+    if _TAR.match(head):
+        raise Unreadable("a tar archive; unpack it first")
+    (head,) = containers.with_newlines([head])
     named = _NAMED.search(os.path.basename(name))
     kind: Any = named.lastgroup if named else "one"
     if kind not in ("one", "lines"):
@@ -185,6 +190,8 @@ def _head(file: IO[bytes]) -> bytes:
 
 
 def _open(path: str) -> IO[bytes]:
+    if path == STDIN:
+        return io.BytesIO(sys.stdin.buffer.read())
     file = open(path, "rb", buffering=0)  # noqa: SIM115 - the caller closes it
     if file.seekable():
         return file
@@ -213,10 +220,8 @@ def _lines(file: IO[bytes], is_json: bool, options: ReadOptions) -> Iterator[Lin
     if encoding:
         texts = codecs.iterdecode(blocks, encoding, "replace")
         blocks = (text.encode(errors="replace") for text in texts)
-    if b"\r" in first and b"\n" not in first:
-        blocks = (block.replace(b"\r", b"\n") for block in blocks)
     number = 1
-    for chunk in frame(blocks):
+    for chunk in frame(containers.with_newlines(blocks)):
         if isinstance(chunk, LongLine):
             yield Lines(chunk, is_json, [number])
             number += 1

@@ -191,9 +191,13 @@ def _listed_records(items: list[Any], fields: Sequence[str], depth: int) -> Iter
         yield from items
         return
     for item in filter(None, items if depth else ()):
-        if type(item) is dict and type(item.get("messages")) is list and _has_text(item, fields):
-            yield {key: value for key, value in item.items() if key != "messages"}
-            item = {"messages": item["messages"]}
+        if type(item) is dict and (key := _list_key(item, fields)):
+            if _has_text(item, fields):
+                yield {name: value for name, value in item.items() if name != key}
+                item = {key: item[key]}
+            if not any(type(inner) is dict and _list_key(inner, fields) for inner in item[key]):
+                yield from item[key]  # even those with no text, which must not vanish
+                item = {name: value for name, value in item.items() if name != key}
         for value in item.values() if type(item) is dict else [item]:
             if value and type(value) is list:
                 yield from _listed_records(value, fields, depth - 1)
@@ -201,8 +205,19 @@ def _listed_records(items: list[Any], fields: Sequence[str], depth: int) -> Iter
                 yield from _listed_records([value], fields, depth - 1)
 
 
+def _list_key(record: dict[str, Any], fields: Sequence[str]) -> str | None:
+    """The member in which an export or an API's answer lists its messages."""
+    if type(record.get("messages")) is list:
+        return "messages"
+    for key in "data", "items", "results":
+        inner = record.get(key)
+        if type(inner) is list and any(type(i) is dict and _has_text(i, fields) for i in inner):
+            return key
+    return None
+
+
 def _is_message(record: dict[str, Any], fields: Sequence[str]) -> bool:
-    return type(record.get("messages")) is not list and _has_text(record, fields)
+    return not _list_key(record, fields) and _has_text(record, fields)
 
 
 def _has_text(record: dict[str, Any], fields: Sequence[str]) -> bool:

@@ -17,6 +17,7 @@ from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable
 
 _HEADER_WITHIN = 20
+_WORDS_IN_A_NAME = 2
 _DELIMITERS = "\t,;|"
 _SAMPLE_LINES = 500
 _SAMPLE_CHARS = 100_000
@@ -62,7 +63,7 @@ def read_rows(
     if not rows:
         return
     names_columns = partial(_names_columns, options, labelled)
-    start, has_header = _named_header(rows, names_columns) or _find_start(rows)
+    start, has_header = _named_header(rows, names_columns) or _find_start(rows, labelled)
     header, body = (rows[start].cells, rows[start + 1 :]) if has_header else ([], rows[start:])
     repeats = [row.line for row in body if row.cells == header]
     body = [row for row in body if row.cells != header] if repeats else body
@@ -175,8 +176,11 @@ def _named_header(rows: list[Row], names_columns: Callable[[Row], bool]) -> tupl
     return None
 
 
-def _find_start(rows: list[Row]) -> tuple[int, bool]:
-    """Where a table with no usual column names starts, and whether with a header."""
+def _find_start(rows: list[Row], labelled: bool) -> tuple[int, bool]:
+    """Where a table with no usual column names starts, and whether with a header.
+
+    Outside training, a row that is in doubt is a message: else it would never get a verdict.
+    """
     start = next((n for n, row in enumerate(rows[:_HEADER_WITHIN]) if _width(row.cells) > 1), 0)
     if 2 * sum(_width(row.cells) > 1 for row in rows[:_SAMPLE_ROWS]) < len(rows[:_SAMPLE_ROWS]):
         return 0, False
@@ -186,7 +190,13 @@ def _find_start(rows: list[Row]) -> tuple[int, bool]:
         for index, cell in enumerate(first)
         if _holds_labels(values := columns[index])
     ]
-    return start, bool(fits) and not any(fits)
+    has_header = bool(fits) and not any(fits)
+    if labelled:
+        return start, has_header
+    is_sure = any(map(labels.is_usual, rows[-1].cells[:_MOST_COLUMNS])) or all(
+        len(cell.split()) <= _WORDS_IN_A_NAME for cell in first
+    )
+    return (start, True) if has_header and is_sure else (0, False)
 
 
 def _find_layout(
@@ -258,8 +268,9 @@ def _text_candidates(names: list[str], body: list[Row], width: int, label: int |
     if names.count("text") == 1:
         return [names.index("text")]
     free = [index for index in range(width) if index != label]
-    named = [index for index in free if names and _is_text_name(names[index])]
     columns = _columns(body)
+    free = [index for index in free if not _holds_addresses(columns[index])]
+    named = [index for index in free if names and _is_text_name(names[index])]
     free = [index for index in free if _may_be_text(names[index] if names else "", columns[index])]
     words = {
         index: sum(max(len(cell.split()) - 1, 0) for cell in columns[index])
@@ -267,6 +278,11 @@ def _text_candidates(names: list[str], body: list[Row], width: int, label: int |
     }
     most = max(words.values(), default=0)
     return [index for index in words if 3 * words[index] >= most]
+
+
+def _holds_addresses(values: list[str]) -> bool:
+    filled = [value for value in map(str.strip, values) if value]
+    return 2 * sum("@" in value[1:] and " " not in value for value in filled) > len(filled)
 
 
 def _may_be_text(name: str, values: list[str]) -> bool:

@@ -1,10 +1,15 @@
 """Passes a mail through with our verdict headers, and nobody else's."""
 
+import contextlib
+import io
 import re
 from collections.abc import Iterator, Mapping
 from typing import IO
 
+from flagger.decode import limits
+from flagger.decode.containers import COMPRESSED, decompressed
 from flagger.decode.lines import BLOCK_BYTES, read_blocks
+from flagger.errors import Unreadable
 
 _VERDICT_HEADER = re.compile(rb"x-(?:flagger|spam)(?:-|[ \t]*:)", re.IGNORECASE)
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[!-9;-~]+[ \t]*:")
@@ -12,6 +17,11 @@ _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[!-9;-~]+[ \t]*:")
 
 def marked(mail: IO[bytes], headers: Mapping[str, str]) -> Iterator[bytes]:
     """The mail in pieces. `mail` must be seekable, and may be of any size."""
+    if COMPRESSED.match(mail.read(10)):  # headers in front would make it unreadable
+        with contextlib.suppress(Unreadable):
+            mail.seek(0)
+            mail = io.BytesIO(decompressed(mail.read(limits.MESSAGE_BYTES)))
+    mail.seek(0)
     envelope = mail.readline(BLOCK_BYTES)
     if (
         envelope.startswith((b"From ", b">From "))

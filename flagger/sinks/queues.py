@@ -17,7 +17,7 @@ from flagger import disk
 from flagger.decode.files import Mails
 from flagger.decode.folders import is_batch
 from flagger.errors import FlaggerError, describe
-from flagger.judge.verdicts import Pieces
+from flagger.judge.verdicts import Pieces, Verdicts
 from flagger.message import CLEAN, FAILED, UNSURE
 from flagger.sinks import delivery
 from flagger.sinks.folders import Queues, Staging, with_suffix
@@ -43,11 +43,12 @@ class QueueSink:
         """Those last written to. A file that is being split, and a recovery, stay with them."""
         self._stagings: dict[str, Staging] = {}
         """By verdict, what has been written of the file that is being split."""
+        self._staged_mails: list[tuple[list[str], Verdicts]] = []
         self._unique = secrets.token_hex(4)
 
     def recover(self, claims: Claims) -> list[str]:
         """Settle whatever was under way, and return the claims that still need a verdict."""
-        self._stagings = {}
+        self._stagings, self._staged_mails = {}, []
         return delivery.recover(claims, self._queues)
 
     def prepare(self, judged: Judged) -> Write:
@@ -63,8 +64,8 @@ class QueueSink:
         files: list[tuple[str, str, Pieces]]
         if isinstance(loan.part, Mails):
             files = [
-                (verdicts.name(row), with_suffix(loan.name, f".{loan.first + row}.eml"), [raw])
-                for row, raw in enumerate(loan.part.raws)
+                (verdicts.name(row), name, [loan.part.raws[row]])
+                for row, name in enumerate(_mail_names(loan, loan.part))
                 if verdicts.name(row) in kept
             ]
         else:
@@ -74,7 +75,7 @@ class QueueSink:
 
     def _move_files(self, loan: WholeFiles, judged: Judged) -> None:
         """Deliver all that can be, and then raise the first OSError."""
-        if self._stagings:
+        if self._stagings or self._staged_mails:
             self.recover(loan.claims)  # of a file that turned out to be unreadable
         queues = self._queues = self._current_queues()
         by_verdict, verdicts = defaultdict(list), judged.verdicts
@@ -90,13 +91,13 @@ class QueueSink:
         if delivered:
             loan.claims.sync()
             verdicts.muted = [row for row, name in enumerate(loan.names) if name not in delivered]
-            self._log_files(loan.names, judged, delivered)
+            self._log_files(loan.names, verdicts, delivered)
             self._meter.judged("inbox", verdicts, judged.started)
         if errors:
             raise errors[0]
 
-    def _log_files(self, names: list[str], judged: Judged, delivered: dict[str, str]) -> None:
-        verdicts, paths = judged.verdicts, [delivered.get(name, "") for name in names]
+    def _log_files(self, names: list[str], verdicts: Verdicts, delivered: dict[str, str]) -> None:
+        paths = [delivered.get(name, "") for name in names]
         codes, is_debugging = verdicts.codes.tolist(), log.is_enabled_for(logging.DEBUG)
         for row in verdicts.rows().tolist():
             verdict, entry = verdicts.names[codes[row]], paths[row].rpartition("/")[2]
@@ -127,12 +128,19 @@ class QueueSink:
                 )
             with self._stagings[verdict].open(name) as file:
                 file.writelines(pieces)
-        log_batch(judged)
+        if isinstance(loan.part, Mails):
+            self._staged_mails.append((_mail_names(loan, loan.part), judged.verdicts))
+        else:
+            log_batch(judged)
         self._meter.judged("inbox", judged.verdicts, judged.started)
 
     def _commit_parts(self, loan: FileEnd) -> None:
         stagings, self._stagings = self._stagings, {}
-        delivery.commit(loan.claims, [loan.name], stagings.values(), {})
+        mails, self._staged_mails = self._staged_mails, []
+        delivered: dict[str, str] = {}
+        delivery.commit(loan.claims, [loan.name], stagings.values(), delivered)
+        for names, verdicts in mails:
+            self._log_files(names, verdicts, delivered)
 
     def _write_stream(self, records: dict[str, Pieces], judged: Judged) -> None:
         name = f"{time.time_ns()}.{self._unique}.jsonl"
@@ -149,6 +157,10 @@ class QueueSink:
             ) from None
         log_batch(judged)
         self._meter.judged(judged.loan.name, judged.verdicts, judged.started)
+
+
+def _mail_names(loan: FilePart, mails: Mails) -> list[str]:
+    return [with_suffix(loan.name, f".{loan.first + row}.eml") for row in range(len(mails.raws))]
 
 
 def _append_to_verdict_log(queues: Path, records: bytes) -> None:
