@@ -70,6 +70,9 @@ thresholds:
   upper: {}
   # Below this a message is clean. Between the cuts it is unsure.
   lower: null
+  # A message with several labels goes to the queue of the first one named here, such as
+  # [self_harm, spam]. After these, the label with the fewest training examples goes first.
+  priority: []
   # What `retrain` aims for with each label's upper cut. Unless named here, that is 0.001 for
   # spam and 0.02 for any other label.
   max_false_positive_rate: {}

@@ -42,3 +42,21 @@ def load(folder: Path, name: str, half: str) -> Corpus:
         for row in texts(folder, name, half):
             corpus.add(Message(row["text"].encode()), labels.meaning(row["label"]), str(row["id"]))
     return corpus
+
+
+def present(folder: Path, name: str) -> Iterator[dict]:
+    """Yield the rows of a source in `present/`. A mail's row has its bytes as `raw`."""
+    (path,) = (folder / "present").glob(f"*/{name}.*.xz")
+    if path.name.endswith(".jsonl.xz"):
+        with lzma.open(path) as lines:
+            yield from map(json.loads, lines)
+        return
+    with tarfile.open(path) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            label = labels.meaning(Path(member.name).parent.name)
+            yield {"id": member.name, "label": label, "raw": archive.extractfile(member).read()}
+
+
+def message_of(row: dict) -> Message:
+    """Return the message in a row of `present` or `texts`."""
+    return read_message(row["raw"]) if "raw" in row else Message(row["text"].encode())

@@ -60,6 +60,11 @@ class Model:
         """Return each text's probability of not being clean."""
         return self._model.predict(batch_of(texts)).scores
 
+    def scores(self, texts: Iterable[Text]) -> dict[str, NDArray[np.float64]]:
+        """Return, for each label, each text's probability of having it."""
+        found = self._model.predict(batch_of(texts)).label_scores
+        return dict(zip(self.labels, found.T, strict=True))
+
     def classify(self, text: Text) -> str:
         """Return the verdict: a label, `unsure` or `clean`."""
         (verdict,) = self._model.predict(Batch.of([_as_message(text)])).verdicts
@@ -89,6 +94,8 @@ def train(
 
     chosen = find_recipe(recipe).with_settings(settings)
     messages = list(map(_as_message, as_column(texts)))
+    if not hasattr(labels, "__array__") and not isinstance(labels, str):
+        labels = [str(each) if isinstance(each, list | tuple) else each for each in labels]
     values = list(map(str, as_column(labels, "labels")))
     if len(messages) != len(values):
         raise DataError(f"{len(messages):,} texts, but {len(values):,} labels")

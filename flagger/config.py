@@ -50,6 +50,7 @@ class Section(msgspec.Struct, frozen=True):
 class ThresholdSettings(Section, frozen=True):
     upper: dict[str, Share] = {}
     lower: Share | None = None
+    priority: tuple[Name, ...] = ()
     max_false_positive_rate: dict[str, Rate] = {}
 
 
@@ -191,6 +192,7 @@ def check_verdict_names(
         ("discard", settings.discard, known),
         ("retention", settings.retention, known),
         ("thresholds.upper", cuts.upper, labels),
+        ("thresholds.priority", cuts.priority, labels),
         ("thresholds.max_false_positive_rate", cuts.max_false_positive_rate, labels),
     ):
         for name in sorted(set(names) - valid):

@@ -9,7 +9,7 @@ from flagger.errors import ConfigError
 
 CLEAN, UNSURE, FAILED = "clean", "unsure", "failed"
 FIXED_VERDICTS = (CLEAN, UNSURE, FAILED)
-SPAM = "spam"
+SPAM, FLAGGED = "spam", "flagged"
 EVERYONE = ""
 """The user of a correction that names none, and of a message whose user is not known."""
 
@@ -20,6 +20,8 @@ MAIL_FIELDS = (
     *("link", "part"),
 )
 FIRST_FIELD_TAG = ord("A")
+SIGNALS_TAG = ord("@")
+"""This byte tags the line of signals, which comes before any other field."""
 
 _SAFE_NAME = re.compile(r"[^\W_][\w-]{0,63}")
 _USER_CHARS = 254  # the longest mail address
@@ -36,7 +38,7 @@ class Origin(NamedTuple):
     """The JSON that the text came from."""
     raw: bytes = b""
     """The mail as it came, where it was read to be stored."""
-    links: Sequence[tuple[str, str]] = ()
+    links: Sequence[tuple[str, str | None]] = ()
     """Each link's target as it is written, and the text that is shown for it."""
 
 
@@ -47,7 +49,7 @@ class Message(NamedTuple):
     text: bytes
     """UTF-8. For a mail, its subject and visible body."""
     fields: bytes = b""
-    """A mail's other clues: a line each, after one byte that tags it as one of MAIL_FIELDS."""
+    """A mail's other clues: its signals, then a line for each of MAIL_FIELDS, after its tag."""
     other_readings: tuple[bytes, ...] = ()
     """Text that some readers see in place of `text`. The worst reading decides."""
     origin: Origin = NO_ORIGIN

@@ -78,8 +78,8 @@ def as_json(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
     verdicts = judge.messages([item.message for item in items], [user] * len(items))
     for row, (_, message, _) in enumerate(items if explain else ()):
         if isinstance(message, Message):
-            verdicts.add_member(row, "explanation", _explanation_json(judge.model, message))
-    return bytes(verdicts.path_records([item.place for item in items]))
+            verdicts.add_member(row, "explanation", _explanation_json(judge, message))
+    return bytes(verdicts.path_records([item.place for item in items], all_scores=True))
 
 
 def as_text(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
@@ -96,18 +96,19 @@ def as_text(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
             cause, name = verdicts.notes[row]
             lines[-1] += harmless(f" (rule {name})") if cause == "rule" else " (correction)"
         if explain:
-            lines += _explanation_lines(judge.model, message)
+            lines += _explanation_lines(judge, message)
     return "\n".join([*lines, ""]).encode()
 
 
-def _explanation_json(model: Model, message: Message) -> dict[str, object]:
-    label, margin, bias, clues, _, neighbour = explaining.explain(model, message)
+def _explanation_json(judge: Judge, message: Message) -> dict[str, object]:
+    explanation = explaining.explain(judge.model, message, judge.thresholds)
+    label, margin, bias, clues, _, neighbour = explanation
     found = {"label": label, "margin": margin, "bias": bias, "clues": [c._asdict() for c in clues]}
     return found | ({"neighbour": neighbour._asdict()} if neighbour else {})
 
 
-def _explanation_lines(model: Model, message: Message) -> list[str]:
-    explanation = explaining.explain(model, message)
+def _explanation_lines(judge: Judge, message: Message) -> list[str]:
+    explanation = explaining.explain(judge.model, message, judge.thresholds)
     if explanation.neighbour:
         row, label, similarity, text = explanation.neighbour
         return [
@@ -116,7 +117,7 @@ def _explanation_lines(model: Model, message: Message) -> list[str]:
             f"  {explanation.margin:+8.3f}  margin",
             "",
         ]
-    lines = _coloured(model, explanation) if sys.stdout.isatty() else []
+    lines = _coloured(judge.model, explanation) if sys.stdout.isatty() else []
     for sign, side in (1, explanation.label), (-1, "clean"):
         clues = [clue for clue in explanation.clues if sign * clue.weight > 0]
         lines.append(f"  towards {side}:")

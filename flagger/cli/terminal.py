@@ -67,6 +67,11 @@ def _named(title: str, examples: list[tuple[str, str]]) -> list[str]:
 def measurement_lines(measurement: Measurement) -> list[str]:
     """Lay out a measurement's figures and its confusion table."""
     lines = [f"  {name:38}{value}" for name, value in measurement.figures().items()]
+    if len(by_label := measurement.by_label()) > 1:
+        from flagger.training.measures import LABEL_COLUMNS
+
+        rows = {"label": LABEL_COLUMNS} | {name: each.cells() for name, each in by_label.items()}
+        lines += ["", *(f"  {n:16}" + "".join(f" {c:>15}" for c in row) for n, row in rows.items())]
     confusion = measurement.confusion()
     columns = next(iter(confusion.values()))
     lines += ["", f"  {'truth, verdict':16}" + "".join(f" {name:>10}" for name in columns)]

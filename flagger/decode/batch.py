@@ -27,6 +27,18 @@ class Batch(NamedTuple):
     def size(self) -> int:
         return len(self.texts.ends) - len(self.owners)
 
+    @property
+    def is_mail(self) -> NDArray[np.bool_]:
+        """Tell for each row whether it is of a mail."""
+        return self.fields.ends > self.fields.starts
+
+    def select(self, rows: Ints) -> "Batch":
+        """Return these rows, each as a message of its own."""
+        texts, fields = (
+            Spans(s.data, s.starts[rows], s.ends[rows]) for s in (self.texts, self.fields)
+        )
+        return Batch(texts, fields, self.owners[:0])
+
     @classmethod
     def of_texts(cls, texts: Spans) -> "Batch":
         nothing = np.zeros(len(texts.ends), np.int64)

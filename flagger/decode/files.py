@@ -30,7 +30,7 @@ from flagger.decode.mail import mail_start, read_message
 from flagger.decode.options import ReadOptions
 from flagger.decode.tables import Entry, Row, read_rows, read_table
 from flagger.errors import Unreadable
-from flagger.message import Message, Origin
+from flagger.message import CLEAN, Message, Origin
 
 _Kind = Literal["one", "mbox", "lines", "jsonl", "json", "table", "workbook"]
 
@@ -412,6 +412,8 @@ def _json_label(record: Any, field: str | None) -> str:
         if len(found) > 1:
             raise Unreadable("more than one field could be the label; pass --label-column")
         value = found[0] if found else MISSING
+    if isinstance(value, list) and not any(isinstance(each, dict | list) for each in value):
+        return ",".join(map(_label_text, value)) or CLEAN
     if value is MISSING or isinstance(value, dict | list):
         raise Unreadable("no label field; name it with --label-column")
     return _label_text(value)

@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from flagger.decode.links import Link
+
 _BLOCKS = """address article aside blockquote center dd div dl dt fieldset figcaption figure
     footer form h1 h2 h3 h4 h5 h6 header hr li main nav ol p pre section table ul"""
 _TABLE_PARTS = frozenset(("caption", "tbody", "td", "tfoot", "th", "thead", "tr"))
@@ -86,8 +88,7 @@ class Page(NamedTuple):
 
     text: str
     hidden: str
-    links: list[tuple[str, str]]
-    """Where each link or image points, as written, and the text that is shown for it."""
+    links: list[Link]
 
 
 class _OpenElements:
@@ -157,7 +158,7 @@ def read_html(markup: str) -> Page:
     tokenize, text_type, start_type, end_type = _tokeniser()
     shown: list[str] = []
     hidden: list[str] = []
-    links: list[tuple[str, str]] = []
+    links: list[Link] = []
     rules: dict[str, _Effect] = {}
     elements = _OpenElements()
     stack, depths = elements.stack, elements.depths
@@ -200,7 +201,7 @@ def read_html(markup: str) -> Page:
                     elif name != "src" or tag == "img":
                         if tag == "a":
                             link, link_start = len(links), len(shown)
-                        links.append((value, ""))
+                        links.append((value, "" if tag in ("a", "area") else None))
                 if restyles:
                     hiding = _restyled(hiding, dict(pairs), rules)
             if opens and not (token.self_closing and depths.get("svg")):

@@ -23,6 +23,7 @@ _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
     **dict.fromkeys(("0", "false", "no", "n", ""), False),
 }
+_NUMBER = re.compile(r"\d+,0+")
 _NAMES_OF_ONE_LABEL = frozenset(("spam", "is_spam", "flagged", "is_flagged"))
 # Exports hold yes-or-no facts about a message that are no judgement of it.
 _FACT = re.compile(
@@ -42,15 +43,23 @@ def is_usual(value: str) -> bool:
     return tidy(value) in _MEANINGS
 
 
+def split_labels(value: str) -> list[str]:
+    """Return the labels in `a,b`, `a;b`, `a|b` or a list as JSON or Python prints it."""
+    if _NUMBER.fullmatch(value.strip()):
+        return [value]  # with a decimal comma
+    names = (name.strip(" '\"") for name in re.split("[,;|]", value.strip().strip("[](){}")))
+    return [name for name in names if name] or [CLEAN]
+
+
 def meaning(value: str) -> str:
     return _MEANINGS.get(tidy(value), tidy(value))
 
 
 def from_flags(columns: Mapping[str, Sequence[str]]) -> list[str] | None:
-    """Return each row's label if there is a yes-or-no column for each label, and else None.
+    """Return each row's labels if there is a yes-or-no column for each label, and else None.
 
-    A row with several labels gets the rarest, which says the most. One with none is clean, unless
-    all of its flags are empty where other rows say no.
+    Several are joined by commas. A row with none is clean, unless all of its flags are empty where
+    other rows say no.
     """
     names = {tidy(name): values for name, values in columns.items()}
     flags = {
@@ -69,11 +78,14 @@ def from_flags(columns: Mapping[str, Sequence[str]]) -> list[str] | None:
     }
     rows = list(zip(*flags.values(), strict=True))
     says_no = any(v.strip() and not _FLAGS[tidy(v)] for vs in flags.values() for v in set(vs))
-    found = [CLEAN if not says_no or any(row) else "" for row in rows]
-    for label in sorted(marked, key=lambda label: (label != CLEAN, -len(marked[label]))):
+    found: list[list[str]] = [[] for _ in rows]
+    for label in marked.keys() - {CLEAN}:
         for row in marked[label]:
-            found[row] = label
-    return found
+            found[row].append(label)
+    return [
+        ",".join(sorted(labels)) or (CLEAN if not says_no or any(row) else "")
+        for labels, row in zip(found, rows, strict=True)
+    ]
 
 
 def label_to_teach(value: str) -> str:

@@ -37,6 +37,10 @@ _PUNYCODE_LABEL = re.compile(r"(?<![\w-])xn--([a-z\d-]{1,59}+)(?![\w-])", re.IGN
 _MOST_WRAPPERS = 5
 _HOST_CHARS = 253
 
+Link = tuple[str, str | None]
+"""Where a link points, as it is written, and the text that is shown for it. A picture has None."""
+LINK_IN_TEXT = re.compile(r'https?://[^\s<>"]++')
+
 
 def unwrapped(link: str) -> str:
     """Return the link inside any wrappers. Only a wrapper's own host is believed."""

@@ -1,7 +1,7 @@
 """Turns a mail or text file into a message.
 
-Only the headers in MAIL_FIELDS are read, so no date and no mark left by a filter or mail client
-can become a feature.
+Only signals and the headers in MAIL_FIELDS are kept, so no date and no mark left by a filter or
+mail client can become a feature.
 """
 
 import codecs
@@ -10,8 +10,10 @@ import re
 from flagger.decode import limits, mime
 from flagger.decode.charsets import decode_saved
 from flagger.decode.html import Page, read_html
-from flagger.decode.links import hosts_of, with_real_links
+from flagger.decode.links import LINK_IN_TEXT, Link, hosts_of, with_real_links
 from flagger.decode.mime import HEADER_NAME, NOT_A_HEADER, Headers, Part, header_text, parse_mail
+from flagger.decode.signals import signal_line
+from flagger.decode.signals.mail import mail_signals
 from flagger.errors import Unreadable
 from flagger.message import FIRST_FIELD_TAG, MAIL_FIELDS, Message, Origin
 
@@ -50,7 +52,6 @@ _CALENDAR_TEXT = re.compile(
     r"^(summary|description|location|comment|x-alt-desc|url|attach)([;:].*+)", re.I | re.M
 )
 _QUOTED_OR_COLON = re.compile(r'"[^"]*+"|(:)')
-_LINK = re.compile(r'https?://[^\s<>"]++')
 
 
 def mail_start(raw: bytes) -> int | None:
@@ -102,7 +103,8 @@ def _read_mail(raw: bytes, keep_raw: bool) -> Message:
     bodies, links = _read_parts(parts)
     text, *readings = (each for body in bodies for each in _readings(subject, body))
     targets = [target for target, _ in links]
-    fields = _fields(headers, subject, targets, parts)
+    signals = mail_signals(headers, subject, bodies[0], links, parts)
+    fields = _fields(signals, headers, subject, targets, parts)
     targets += [part.filename for part in parts if part.filename]
     origin = Origin(headers, targets, raw=raw if keep_raw else b"", links=links)
     return Message(text, fields, tuple(readings), origin)
@@ -117,10 +119,10 @@ def _readings(subject: str, body: str) -> list[bytes]:
     return [text[at : at + size].encode(errors="replace") for at in range(0, len(text), size)]
 
 
-def _read_parts(parts: list[Part]) -> tuple[list[str], list[tuple[str, str]]]:
+def _read_parts(parts: list[Part]) -> tuple[list[str], list[Link]]:
     """The body as a mail client shows it, followed by the mail's other texts; and its links."""
     shown, unshown, hidden, attached = [], [], [], []
-    links: list[tuple[str, str]] = []
+    links: list[Link] = []
     with_html = {p.alternative for p in parts if p.alternative and p.content_type == mime.HTML}
     for content_type, _, is_attachment, _, format, text, alternative in parts:
         if not format:
@@ -161,10 +163,10 @@ def _read_calendar(source: str) -> Page:
         value = rest[1 if rest[0] == ":" else next(colons, 0) :].rstrip()
         if name.lower() == "x-alt-desc":
             markup.append(value)
-        elif name.lower() != "attach" or _LINK.match(value):
+        elif name.lower() != "attach" or LINK_IN_TEXT.match(value):
             texts.append(value)
     text, page = _unescaped("\n".join(texts)), read_html(_unescaped("\n".join(markup)))
-    links = [(link, link) for link in _LINK.findall(text)]
+    links: list[Link] = [(link, link) for link in LINK_IN_TEXT.findall(text)]
     return Page(f"{text}\n{page.text}", page.hidden, links + page.links)
 
 
@@ -183,8 +185,13 @@ def _differs(plain: str, body: str) -> bool:
     return not sample or sum(word in body for word in sample) < 0.8 * len(sample)
 
 
-def _fields(headers: Headers, subject: str, links: list[str], parts: list[Part]) -> bytes:
-    lines = [tag + header_text(headers[name][0]) for name, tag in _PLAIN_HEADERS if name in headers]
+def _fields(
+    signals: list[str], headers: Headers, subject: str, links: list[str], parts: list[Part]
+) -> bytes:
+    lines = [signal_line(signals)]
+    lines += [
+        tag + header_text(headers[name][0]) for name, tag in _PLAIN_HEADERS if name in headers
+    ]
     lines.append(_TAGS["subject"] + subject)
     if "message-id" in headers:
         _, at, host = headers["message-id"][0].rpartition("@")

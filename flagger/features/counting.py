@@ -42,6 +42,7 @@ _TERMS, _CELLS = range(2)
 
 def count_terms(tokeniser: Tokeniser, batch: Batch, rows: int) -> Counts:
     """Count the first `rows` of the tokeniser's readings."""
+    batch = tokeniser.with_signals(batch)
     buffer = tokeniser.new_buffer(max(longest_row(batch), LONGEST_TOKEN))
     empty = Dictionary(np.zeros(0, np.uint8), np.zeros(0, np.int32), np.zeros(1, np.int64))
     tally = _Tally(

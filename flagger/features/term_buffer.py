@@ -14,7 +14,7 @@ from flagger.features.alphabet import MAX_CELLS_PER_BYTE
 from flagger.jit import at, step
 
 # The kinds of term. Model files hold these numbers.
-WORD, PHRASE, SUBWORD, SHAPE, LENGTH, DISGUISE, CHARACTERS = range(7)
+WORD, PHRASE, SUBWORD, SHAPE, LENGTH, DISGUISE, CHARACTERS, SIGNAL = range(8)
 FIRST_FIELD = 16
 """From here on, each mail field has two kinds: its words, then its shapes."""
 

@@ -2,7 +2,7 @@
 
 import math
 
-from flagger.decode.spans import Spans
+from flagger.decode.spans import Bytes, Spans
 from flagger.features.alphabet import (
     CASELESS,
     CHAR_MASK,
@@ -22,6 +22,7 @@ from flagger.features.term_buffer import (
     LONGEST_TOKEN,
     PHRASE,
     SHAPE,
+    SIGNAL,
     SUBWORD,
     WORD,
     TermBuffer,
@@ -32,7 +33,7 @@ from flagger.features.term_buffer import (
 )
 from flagger.features.tokeniser import Tokeniser
 from flagger.jit import at, step
-from flagger.message import FIRST_FIELD_TAG
+from flagger.message import FIRST_FIELD_TAG, SIGNALS_TAG
 
 _BLANK = ord(" ")
 _SHAPES = {
@@ -59,6 +60,10 @@ def read_terms(
     term, written = 0, 0
     data, start, end = texts.data, texts.starts[row], texts.ends[row]
     next_field, fields_end = fields.starts[row], fields.ends[row]
+    signals_end = signals = next_field
+    if next_field < fields_end and fields.data[next_field] == SIGNALS_TAG:
+        signals_end = _line_end(fields.data, next_field, fields_end)
+        next_field = signals_end + 1
     kind = WORD
     while True:
         cells, disguised = normalise(tokeniser.alphabet, data, start, end, buffer.cells)
@@ -74,7 +79,7 @@ def read_terms(
                 break
             if disguised:
                 term = add_term(buffer, term, DISGUISE, 0, 0)
-            if next_field == fields_end:
+            if next_field >= fields_end:
                 term, written = _add_length(buffer, term, written)
         else:
             term = _add_field_words(buffer, term, kind, tokens)
@@ -84,11 +89,36 @@ def read_terms(
             break
         data = fields.data
         kind = FIRST_FIELD + 2 * ((data[next_field] - FIRST_FIELD_TAG) & 63)
-        start, end = next_field + 1, next_field + 1
-        while end < fields_end and data[at(end)] != ord("\n"):
-            end += 1
+        start, end = next_field + 1, _line_end(data, next_field + 1, fields_end)
         next_field = end + 1
+    if tokeniser.rich:
+        term = _add_signals(buffer, term, written, fields.data, signals + 1, signals_end)
     return term if tokeniser.in_order else merge_repeats(buffer, 0, term)
+
+
+@step
+def _line_end(data: Bytes, start: int, end: int) -> int:
+    while start < end and data[at(start)] != ord("\n"):
+        start += 1
+    return start
+
+
+@step
+def _add_signals(
+    buffer: TermBuffer, term: int, written: int, data: Bytes, start: int, end: int
+) -> int:
+    """Add the name of each signal in a line of them."""
+    while start < end:
+        first = written
+        while start < end and data[at(start)] != ord("\t") and data[at(start)] != ord("="):
+            buffer.chars[at(written)] = data[at(start)]
+            start, written = start + 1, written + 1
+        sum_chars(buffer, first, written)
+        term = add_term(buffer, term, SIGNAL, first, written)
+        while start < end and data[at(start)] != ord("\t"):
+            start += 1
+        start += 1
+    return term
 
 
 @step

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flagger.decode.batch import Batch
+from flagger.decode.signals.text import with_link_signals
 from flagger.decode.spans import pack
 from flagger.features import alphabet, languages
 from flagger.features.alphabet import Alphabet
@@ -26,7 +27,7 @@ class Tokeniser(NamedTuple):
     alphabet: Alphabet
     unit: int
     rich: bool
-    """Symbols, subwords, shapes, marks and mail fields are terms too."""
+    """Symbols, subwords, shapes, marks, signals and mail fields are terms too."""
     by_character: bool
     shortest_token: int
     shortest_ngram: int
@@ -69,6 +70,10 @@ class Tokeniser(NamedTuple):
         texts = (text.decode(errors="replace") for text in batch.texts.items())
         prepared = [(" ".join(split(text)) if split else text.lower()).encode() for text in texts]
         return batch._replace(texts=pack(prepared))
+
+    def with_signals(self, readings: Batch) -> Batch:
+        """Return the readings with the signals of their links, if signals are terms."""
+        return with_link_signals(readings) if self.rich else readings
 
     def new_buffer(self, text_bytes: int) -> TermBuffer:
         """Return a term buffer that has room for any row of this size."""

@@ -2,7 +2,8 @@
 
 A row is the sum of its terms' features, each times its scale. With idf it is divided by the root
 of the sum of the terms' squared lengths; text and mail fields are divided separately, so that a
-long body cannot drown the headers. The scoring kernel computes the same without building the row.
+long body cannot drown the headers. Signals are not divided at all. The scoring kernel computes the
+same without building the row.
 """
 
 from functools import cached_property
@@ -17,11 +18,12 @@ from flagger.decode.spans import Ints
 from flagger.errors import import_extra
 from flagger.features.counting import Counts, count_terms
 from flagger.features.dictionary import Dictionary, idf
-from flagger.features.term_buffer import FIRST_FIELD, LENGTH, SUBWORD
+from flagger.features.term_buffer import FIRST_FIELD, LENGTH, SIGNAL, SUBWORD
 from flagger.features.tokeniser import Tokeniser
 from flagger.recipes import Features
 
-FIELDS_WEIGHT, SUBWORD_WEIGHT = 0.7, 0.5
+FIELDS_WEIGHT, SUBWORD_WEIGHT, SIGNAL_WEIGHT = 0.7, 0.5, 0.05
+UNDIVIDED = 2
 
 _ROWS_AT_ONCE = 20_000
 # A text's length is a strong clue, but in a small set only by accident.
@@ -35,6 +37,13 @@ class Weighting(NamedTuple):
 
     scales: NDArray[np.float64]
     lengths: NDArray[np.float64]
+
+
+def groups_of(kinds: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return the group that each term is divided with: 0 for text, 1 for fields, or UNDIVIDED."""
+    groups: NDArray[np.uint8] = (kinds >= FIRST_FIELD).astype(np.uint8)
+    groups[kinds == SIGNAL] = UNDIVIDED
+    return groups
 
 
 def messages_with(counts: Counts, rows: Ints) -> Ints:
@@ -80,6 +89,7 @@ def fit_weighting(
     lengths = kept.astype(np.float64)
     if features.uses_idf:
         lengths *= idf(frequencies.sum(axis=0), sizes.sum())
+        lengths[kinds == SIGNAL] = SIGNAL_WEIGHT * kept[kinds == SIGNAL]
     if features.weighting != "contrast":
         return Weighting(lengths, lengths)
     lengths[kinds == SUBWORD] *= SUBWORD_WEIGHT
@@ -102,11 +112,12 @@ def weighted_terms(features: Features, counts: Counts, weighting: Weighting) -> 
     if features.uses_idf or features.vector_size:
         # Word vectors are averaged: there a length is 1 if the word is known.
         squares = counts.parts @ weighting.lengths**2
-        is_field = counts.dictionary.kinds >= FIRST_FIELD
+        groups = groups_of(counts.dictionary.kinds)
+        squares[groups == UNDIVIDED] = 0
         for start in range(0, terms.shape[0], _ROWS_AT_ONCE):
             bounds = terms.indptr[start : start + _ROWS_AT_ONCE + 1]
             columns, some = terms.indices[bounds[0] : bounds[-1]], amounts[bounds[0] : bounds[-1]]
-            group = np.repeat(2 * np.arange(len(bounds) - 1), np.diff(bounds)) + is_field[columns]
+            group = np.repeat(3 * np.arange(len(bounds) - 1), np.diff(bounds)) + groups[columns]
             shares = squares[columns] * some
             totals = np.bincount(group, shares * some if features.uses_idf else shares)
             some /= np.where(totals > 0, np.sqrt(totals) if features.uses_idf else totals, 1)[group]

@@ -95,7 +95,7 @@ class Corrections:
         (data, starts, ends), size, hashes = batch.texts, batch.size, self._entries[_HASH]
         sums = fuzzy_hashes(Spans(data, starts[:size], ends[:size]))
         is_familiar = hashes[np.searchsorted(hashes, sums) % len(hashes)] == sums
-        is_mail = batch.fields.ends[:size] > batch.fields.starts[:size]
+        is_mail = batch.is_mail[:size]
         for row in np.flatnonzero(is_familiar | is_mail).tolist():
             user = users[row] if users else EVERYONE
             if label := self._label(decoded.message(row), user, is_familiar[row]):

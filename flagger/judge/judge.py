@@ -60,8 +60,12 @@ class Judge:
 
     def decide(self, decoded: Decoded) -> Verdicts:
         """Give each message of a batch its verdict."""
-        codes, scores, *_ = self.model.predict(decoded.batch, self.thresholds)
-        verdicts = Verdicts(self.model.metadata.id, self.verdict_names, codes, scores, {})
+        codes, scores, _, label_scores, is_above = self.model.predict(
+            decoded.batch, self.thresholds
+        )
+        verdicts = Verdicts(
+            self.model.metadata.id, self.verdict_names, codes, scores, label_scores, is_above
+        )
         for stage in self._stages:
             stage(decoded, verdicts)
         return verdicts
@@ -81,7 +85,7 @@ class Judge:
 def _spare_our_log(decoded: Decoded, verdicts: Verdicts) -> None:
     """An alert about our own alert would go round for ever."""
     batch = decoded.batch
-    texts, is_mail = batch.texts.items(), batch.fields.ends > batch.fields.starts
+    texts, is_mail = batch.texts.items(), batch.is_mail
     for row in verdicts.rows(set(verdicts.names) - {CLEAN}).tolist():
         if _OUR_LOG_LINE.match(texts[row]) and not is_mail[row]:
             verdicts.overrule(row, CLEAN, ("rule", "flagger's own log"))

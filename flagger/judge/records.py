@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +22,31 @@ _IS_SPECIAL = np.zeros(256, np.bool_)
 _IS_SPECIAL[[*range(0x20), 0x7F, 0xC2, 0xE2, _QUOTE, _BACKSLASH]] = True
 
 
+class LabelScores(NamedTuple):
+    """Holds each of a model's labels with its scores, for the rows whose records show them."""
+
+    names: Spans
+    """Each name is written as the start of a JSON member."""
+    scores: Doubles
+    is_shown: NDArray[np.bool_]
+
+    @classmethod
+    def of(
+        cls, labels: Sequence[str], scores: Doubles, is_shown: NDArray[np.bool_]
+    ) -> "LabelScores":
+        """Prepare scores, given as rows × labels, for `render`."""
+        starts = [',"scores":{', *[","] * (len(labels) - 1)]
+        names = [f'{start}"{name}":'.encode() for start, name in zip(starts, labels, strict=True)]
+        return cls(pack(names), scores.ravel(), is_shown)
+
+
 def render(
     verdict_names: Sequence[str],
     model_id: str,
     key: str,
     verdicts: Ints,
     scores: Doubles,
+    by_label: LabelScores,
     messages: Spans,
     is_json: NDArray[np.bool_],
     extras: dict[int, bytes],
@@ -40,10 +60,10 @@ def render(
     pieces = pack(fixed + list(extras.values()))
     room = (3 * max(map(len, fixed)) + _LONGEST_SCORE) * len(rows) + len(pieces.data)
     room += _LONGEST_ESCAPE * int((messages.ends[rows] - messages.starts[rows]).sum())
-    out = np.empty(room, np.uint8)
-    end = _write_records(
-        pieces, len(verdict_names), verdicts, scores, extra_pieces, messages, is_json, rows, out
-    )
+    each = len(by_label.names.data) + _LONGEST_SCORE * len(by_label.names.ends)
+    out = np.empty(room + each * int(by_label.is_shown.sum()), np.uint8)
+    judged = verdicts, scores, by_label, extra_pieces
+    end = _write_records(pieces, len(verdict_names), *judged, messages, is_json, rows, out)
     return out[:end].data
 
 
@@ -53,6 +73,7 @@ def _write_records(
     model_piece: int,
     verdicts: Ints,
     scores: Doubles,
+    by_label: LabelScores,
     extra_pieces: Ints,
     messages: Spans,
     is_json: NDArray[np.bool_],
@@ -65,6 +86,13 @@ def _write_records(
         end = _write_score(scores[row], out, end)
         end = _write_piece(pieces, model_piece, out, end)
         end = _write_piece(pieces, extra_pieces[row], out, end)
+        if by_label.is_shown[row]:
+            labels = len(by_label.names.ends)
+            for label in range(labels):
+                end = _write_piece(by_label.names, label, out, end)
+                end = _write_score(by_label.scores[row * labels + label], out, end)
+            out[end] = ord("}")
+            end += 1
         end = _write_piece(pieces, model_piece + 1, out, end)
         quoted = not is_json[row]
         out[end] = _QUOTE

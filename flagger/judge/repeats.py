@@ -52,11 +52,9 @@ class Repeats:
                 verdicts.muted.append(row)
                 continue
             raw, wrapped = pack([lines.raw.item(row)]), pack([lines.wrapped.item(row)])
-            notes = {0: verdicts.notes[row]} if row in verdicts.notes else {}
-            codes, scores = verdicts.codes[[row]], verdicts.scores[[row]]
             self._storms[kind] = _Storm(
                 InputLines(raw, wrapped, lines.is_json[[row]], {}),
-                Verdicts(verdicts.model_id, verdicts.names, codes, scores, notes),
+                verdicts.only(row),
                 time.monotonic() + self._seconds,
             )
             self._bytes += len(raw.data)

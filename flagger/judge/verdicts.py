@@ -1,6 +1,7 @@
 """A batch's verdicts, and the records that say so."""
 
 import base64
+import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,8 +15,8 @@ from flagger.decode.batch import Decoded, InputLines
 from flagger.decode.charsets import is_utf8
 from flagger.decode.lines import LongLine
 from flagger.decode.spans import Ints, Spans, pack
-from flagger.judge.records import render
-from flagger.message import CLEAN, FAILED, UNSURE
+from flagger.judge.records import LabelScores, render
+from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, UNSURE
 from flagger.model.kernel import Doubles
 
 Pieces = Iterable[bytes | memoryview]
@@ -41,7 +42,11 @@ class Verdicts:
     """Each verdict's place in `names`."""
     scores: Doubles
     """The score is NaN where the verdict is `failed`."""
-    notes: dict[int, tuple[str, object]]
+    label_scores: Doubles
+    """Rows × the model's labels, which are the first labels in `names`."""
+    is_above: NDArray[np.bool_]
+    """Rows × the model's labels: whether that score is above the label's cut."""
+    notes: dict[int, tuple[str, object]] = field(default_factory=dict)
     """Why the model did not decide: an `error`, a `rule` or a `correction`."""
     members: dict[int, bytes] = field(default_factory=dict)
     """What else each row's record holds, as JSON."""
@@ -51,11 +56,18 @@ class Verdicts:
     def overrule(self, row: int, verdict: str, note: tuple[str, object]) -> None:
         """Replace a verdict, and say why."""
         self.codes[row], self.notes[row] = self.names.index(verdict), note
+        self.is_above[row] = False
         self.scores[row] = {CLEAN: 0, UNSURE: 0.5, FAILED: np.nan}.get(verdict, 1)
 
     def add_member(self, row: int, name: str, value: object) -> None:
         """Put one more member into a row's record."""
         self.members[row] = self.members.get(row, b"") + _member(name, value)
+
+    def only(self, row: int) -> "Verdicts":
+        """Return one row as a batch of its own."""
+        columns = self.codes[[row]], self.scores[[row]], self.label_scores[[row]]
+        notes = {0: self.notes[row]} if row in self.notes else {}
+        return Verdicts(self.model_id, self.names, *columns, self.is_above[[row]], notes)
 
     def event(self, row: int) -> dict[str, object]:
         """Describe a row for a log line."""
@@ -84,18 +96,18 @@ class Verdicts:
         """Take the batch apart."""
         rows = np.arange(len(self.codes))
         nothing = Spans(pack([]).data, 0 * rows, 0 * rows)
-        records = bytes(self._render("", nothing, rows >= 0, rows)).splitlines()
+        records = bytes(self._render("", nothing, rows >= 0, rows, all_scores=True)).splitlines()
         names = map(self.names.__getitem__, self.codes.tolist())
         notes = map(self.notes.get, range(len(rows)))
         return list(map(Verdict, names, self.scores.tolist(), notes, records))
 
-    def path_records(self, paths: Sequence[str]) -> memoryview:
-        """Write the records of files, each of which names its path."""
+    def path_records(self, paths: Sequence[str], all_scores: bool = False) -> memoryview:
+        """Write the records of files, each with its path, and if asked with each label's score."""
         names = [os.fsencode(path) for path in paths]
         is_json = np.array([not is_utf8(name) for name in names], np.bool_)
         for row in np.flatnonzero(is_json).tolist():
             names[row] = json.dumps(paths[row]).encode()
-        return self._render("path", pack(names), is_json, self.rows())
+        return self._render("path", pack(names), is_json, self.rows(), all_scores=all_scores)
 
     def line_records(self, decoded: Decoded, only: Iterable[str] | None = None) -> Pieces:
         """Write the records of lines, each of which wraps its line. They can be read twice."""
@@ -124,16 +136,23 @@ class Verdicts:
         is_json: NDArray[np.bool_],
         rows: Ints,
         originals: dict[int, bytes] | None = None,
+        all_scores: bool = False,
     ) -> memoryview:
         extras = {row: _member(*note) for row, note in self.notes.items()}
         for row, members in self.members.items():
             extras[row] = extras.get(row, b"") + members
         for row, original in (originals or {}).items():
             extras[row] = extras.get(row, b"") + b',"base64":"%s"' % base64.b64encode(original)
-        names, model_id = self.names, self.model_id
-        return render(
-            names, model_id, key, self.codes, self.scores, messages, is_json, extras, rows
-        )
+        labels = self.names[len(FIXED_VERDICTS) :][: self.label_scores.shape[1]]
+        shows_scores = sum(self.is_above.T, np.zeros(len(self.codes), np.int8)) > 1
+        for row in rows[shows_scores[rows]].tolist():
+            others = itertools.compress(labels, self.is_above[row].tolist())
+            given = list(dict.fromkeys([self.name(row), *others]))
+            extras[row] = extras.get(row, b"") + _member("labels", given)
+        if all_scores:
+            shows_scores = ~np.isnan(self.scores)
+        judged = self.codes, self.scores, LabelScores.of(labels, self.label_scores, shows_scores)
+        return render(self.names, self.model_id, key, *judged, messages, is_json, extras, rows)
 
 
 def _member(name: str, value: object) -> bytes:

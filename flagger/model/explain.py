@@ -4,16 +4,20 @@ import itertools
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from flagger.decode.batch import Batch
+from flagger.decode.signals import in_plain_words, signal_details
 from flagger.decode.spans import Ints
 from flagger.features import term_buffer
 from flagger.features.dictionary import idf
 from flagger.message import CLEAN, MAIL_FIELDS, Message
+from flagger.model.decision import decide
 from flagger.model.kernel import Scorer
+from flagger.model.metadata import Thresholds
 from flagger.model.model import Model
 
 _WEAK_PULL = 0.2
@@ -25,6 +29,7 @@ _KIND_NAMES = {
     term_buffer.SHAPE: "shape",
     term_buffer.LENGTH: "length",
     term_buffer.DISGUISE: "disguise",
+    term_buffer.SIGNAL: "signal",
 }
 
 
@@ -48,7 +53,7 @@ class Neighbour(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """Says why a message got its margin for its likeliest label."""
+    """Says why a message got its margin for its label, or else for the likeliest."""
 
     label: str
     margin: float
@@ -62,13 +67,13 @@ class Explanation(NamedTuple):
     """Only a nearest-message model has a neighbour, whose lead is then the one clue."""
 
 
-def explain(model: Model, message: Message) -> Explanation:
+def explain(model: Model, message: Message, thresholds: Thresholds | None = None) -> Explanation:
     """Take a message's margin apart into the terms that made it."""
-    batch = Batch.of([message])
-    prediction = model.predict(batch)
-    label, row = int(prediction.labels[0]), int(prediction.readings[0])
+    batch, thresholds = Batch.of([message]), thresholds or model.metadata.thresholds
+    readings, logits = model.reading_logits(batch, thresholds)
+    label = int(decide(logits.max(axis=0, keepdims=True), model.metadata, thresholds).labels[0])
     scorer, neighbour = model.scorer, None
-    text = scorer.tokeniser.readings(batch).texts.item(row)
+    text = readings.texts.item(int(logits[:, label].argmax()))
     reading = Message(text, message.fields)
     if isinstance(scorer, Scorer):
         shares: dict[tuple[int, str], float] = defaultdict(float)
@@ -76,7 +81,10 @@ def explain(model: Model, message: Message) -> Explanation:
             if isinstance(part, Scorer):
                 for kind, spelling, share in part.terms(reading, label):
                     shares[kind, spelling] += share
-        clues = [Clue(*describe_term(*term), share) for term, share in shares.items() if share]
+        details = signal_details(scorer.tokeniser.with_signals(Batch.of([reading])).fields.item(0))
+        clues = [Clue(*describe_term(*t, details), share) for t, share in shares.items() if share]
+        if model.metadata.least_coverage and abs(limited := _limited(model, reading, label)) > 1e-6:
+            clues.append(Clue("language", "not one that the starter knows", limited))
         if model.adjustment and abs(held := _held_back(model, reading, label)) > 1e-6:
             clues.append(Clue("caution", "learned from corrections, but not yet certain", held))
         clues.sort(key=lambda clue: -abs(clue.weight))
@@ -90,7 +98,7 @@ def explain(model: Model, message: Message) -> Explanation:
         wording = model.remembered.message(example).text.decode(errors="replace")
         neighbour = Neighbour(example, (CLEAN, *model.metadata.labels)[winner], similarity, wording)
         clues = [Clue("neighbour", f"row {example}", float(nearest.margins()[0, label]))]
-    bias = float(model.bias[label])
+    bias = float(model.biases[int(bool(message.fields)), label])
     margin = bias + sum(clue.weight for clue in clues)
     if model.novelty:
         held, reason = model.novelty.clamp(text, margin)
@@ -106,7 +114,15 @@ def _held_back(model: Model, reading: Message, label: int) -> float:
     metadata, scored = model.metadata, model.margins(Batch.of([reading]))
     counted = model.logits(scored, metadata.thresholds) - model.unadjusted_logits(scored)
     learned = scored.margins[0, label - len(metadata.labels)]
-    return float(counted[0, label] / metadata.calibration.slope - learned)
+    return float((counted / metadata.calibration.slope)[0, label] - learned)
+
+
+def _limited(model: Model, reading: Message, label: int) -> float:
+    """Return what the starter's rule for foreign languages adds to the margin."""
+    scored = model.margins(Batch.of([reading]))
+    as_known = scored._replace(coverage=np.ones(1))
+    change = model.unadjusted_logits(scored) - model.unadjusted_logits(as_known)
+    return float((change / model.metadata.calibration.slope)[0, label])
 
 
 def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple[str, float]]:
@@ -135,13 +151,15 @@ def kind_name(kind: int) -> str:
     return MAIL_FIELDS[field] + " shape" * is_shape if field >= 0 else _KIND_NAMES[kind]
 
 
-def describe_term(kind: int, spelling: str) -> tuple[str, str]:
-    """Return a dictionary entry's field and term, as people read them."""
+def describe_term(kind: int, spelling: str, details: Mapping[str, str] = {}) -> tuple[str, str]:
+    """Return a dictionary entry's field and term, as people read them. Signals have `details`."""
     spelling = unicodedata.normalize("NFC", spelling)
     if kind == term_buffer.LENGTH:
         spelling = f"about {2 ** (int(spelling) / 2):.0f} characters"
     elif kind == term_buffer.DISGUISE:
         spelling = "look-alike or invisible letters"
+    elif kind == term_buffer.SIGNAL:
+        spelling = in_plain_words(spelling, details.get(spelling, ""))
     elif kind == term_buffer.PHRASE and spelling != spelling.strip():
         return "first word" if spelling.startswith(" ") else "last word", spelling.strip()
     return kind_name(kind), spelling

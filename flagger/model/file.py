@@ -6,6 +6,7 @@ The zip's checksums catch damage. The same model always gives the same bytes.
 import hashlib
 import io
 import zipfile
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -42,10 +43,12 @@ _ADJUSTMENT_ARRAYS = {
     f"adjustment_{name}": _ARRAYS[name]
     for name in ("term_kinds", "term_text", "term_lengths", "weights", "fingerprints")
 }
+_STARTER_ARRAYS = {"mail_weights": np.float32, "held_out": np.int8}
 
 
-def _types(metadata: ModelMetadata) -> dict[str, Any]:
-    return _ARRAYS | (_ADJUSTMENT_ARRAYS if metadata.cautions else {})
+def _types(metadata: ModelMetadata, present: Collection[str]) -> dict[str, Any]:
+    optional = {name: dtype for name, dtype in _STARTER_ARRAYS.items() if name in present}
+    return _ARRAYS | (_ADJUSTMENT_ARRAYS if metadata.cautions else {}) | optional
 
 
 def _arrays(model: Model) -> dict[str, NDArray[Any]]:
@@ -58,9 +61,13 @@ def _arrays(model: Model) -> dict[str, NDArray[Any]]:
     ]
     if adjustment := model.adjustment:
         arrays += *_spelling(adjustment.dictionary), adjustment.weights, adjustment.fingerprints
+    present = [name for name in _STARTER_ARRAYS if getattr(model, name) is not None]
+    arrays += (getattr(model, name) for name in present)
     return {
         name: np.ascontiguousarray(array, dtype)
-        for (name, dtype), array in zip(_types(model.metadata).items(), arrays, strict=True)
+        for (name, dtype), array in zip(
+            _types(model.metadata, present).items(), arrays, strict=True
+        )
     }
 
 
@@ -85,27 +92,27 @@ def with_metadata(model: Model, **changes: Any) -> Model:
     return replace(model, metadata=msgspec.structs.replace(model.metadata, **changes))
 
 
-def encode_model(model: Model, compress: bool = False) -> bytes:
+def encode_model(model: Model) -> bytes:
     """Return the bytes of a model's file."""
     members = {METADATA_NAME: msgspec.json.encode(model.metadata)}
     for name, array in _arrays(model).items():
         np.save(member := io.BytesIO(), array, allow_pickle=False)
         members[f"{name}.npy"] = member.getvalue()
     if model.base:
-        members[_BASE_NAME] = encode_model(model.base, compress=True)
+        members[_BASE_NAME] = encode_model(model.base)
     with zipfile.ZipFile(encoded := io.BytesIO(), "w") as archive:
-        method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, method)
+            archive.writestr(zipfile.ZipInfo(name), content)
     return encoded.getvalue()
 
 
 def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
     """Read and check a model file, or raise ModelError. With `inner`, `path` only names it."""
     with open_model(path, inner) as (metadata, archive):
+        present = [name.removesuffix(".npy") for name in archive.namelist()]
         arrays: dict[str, Any] = {
             name: np.ascontiguousarray(np.load(io.BytesIO(archive.read(f"{name}.npy"))), dtype)
-            for name, dtype in _types(metadata).items()
+            for name, dtype in _types(metadata, present).items()
         }
         if _BASE_NAME in archive.namelist():
             arrays["base"] = load_model(path, io.BytesIO(archive.read(_BASE_NAME)))
@@ -156,8 +163,11 @@ def _is_consistent(model: Model) -> bool:
             or classes == list(range(len(metadata.labels) + 1))
         )
         and len(model.remembered.ends) == 2 * len(model.remembered.classes)
+        and len(metadata.calibration.lines(len(metadata.labels))) == len(metadata.labels)
         and metadata.id.isalnum()
         and fits(model.dictionary, model.weights)
+        and (model.mail_weights is None or fits(model.dictionary, model.mail_weights))
+        and len(metadata.mail_intercepts) in (0, len(metadata.labels))
         and model.lengths.shape == model.scales.shape == model.frequencies.shape == (size,)
         and model.occurrences.shape == (size,)
         and all(array.ndim == 1 for array in (model.fingerprints, *model.remembered))

@@ -8,6 +8,7 @@ parts lie side by side in one table, so a term costs one look-up however many pa
 import math
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from flagger.decode.batch import Batch
 from flagger.decode.spans import Ints, Spans
 from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import Hashed, hashed_features
-from flagger.features.term_buffer import FIRST_FIELD, WORD, TermBuffer, find_slot, slot_of
+from flagger.features.term_buffer import FIRST_FIELD, SIGNAL, WORD, TermBuffer, find_slot, slot_of
 from flagger.features.terms import add_subwords, read_terms
 from flagger.features.tokeniser import STRETCH_BYTES, Tokeniser, longest_row
 from flagger.jit import at, kernel, prefetch, step
@@ -28,6 +29,9 @@ Doubles = NDArray[np.float64]
 
 _REMEMBERED_WORDS = 1 << 19
 _SQUARE, _DOTS = 2, 3
+# Coverage starts from this many known letters, since one odd word is no foreign language.
+_LETTERS_TAKEN_AS_KNOWN = 12
+_FIRST_IDEOGRAPH, _LAST_IDEOGRAPH, _LETTERS_IN_IDEOGRAPH = 0x3041, 0x9FFF, 3
 
 
 class _Table(NamedTuple):
@@ -50,6 +54,8 @@ class Part(NamedTuple):
     """None gives every feature a length of 1, whether or not the dictionary has it."""
     weights: NDArray[np.float32]
     """Features × labels."""
+    mail_weights: NDArray[np.float32] | None = None
+    """If a part has these, they take the place of `weights` for a mail."""
 
 
 class _Rule(NamedTuple):
@@ -77,6 +83,8 @@ class Scored(NamedTuple):
     """Rows × labels for each part in turn: each label against clean, less the intercept."""
     coverage: Doubles
     """The share of each row's words, by length, that the first part's dictionary holds."""
+    by_signals: Doubles
+    """The share of each margin that is owed to signals."""
 
 
 class Term(NamedTuple):
@@ -90,6 +98,44 @@ class Term(NamedTuple):
 
 class Scorer:
     """Scores batches with a linear model. Threads may share one, and then run in parallel."""
+
+    def __init__(self, tokeniser: Tokeniser, features: Features, parts: Sequence[Part]) -> None:
+        self.tokeniser, self._features, self._parts = tokeniser, features, parts
+
+    @cached_property
+    def _for_texts(self) -> "_TableScorer":
+        return _TableScorer(self.tokeniser, self._features, self._parts)
+
+    @cached_property
+    def _for_mail(self) -> "_TableScorer":
+        if all(part.mail_weights is None for part in self._parts):
+            return self._for_texts
+        parts = [p if p.mail_weights is None else Part(*p[:2], p.mail_weights) for p in self._parts]
+        return _TableScorer(self.tokeniser, self._features, parts)
+
+    def score(self, batch: Batch) -> Scored:
+        """Return the margins and the coverage of each of the tokeniser's readings."""
+        is_mail = batch.is_mail
+        if not is_mail.any():
+            return self._for_texts.score(batch)
+        scored = self._for_mail.score(batch)
+        if not is_mail.all():
+            texts = self._for_texts.score(batch.select(rows := np.flatnonzero(~is_mail)))
+            for column, values in zip(scored, texts, strict=True):
+                column[rows] = values
+        return scored
+
+    def terms(self, message: Message, label: int) -> list[Term]:
+        """Return what each term of one reading adds to a label's margin, in all parts."""
+        return (self._for_mail if message.fields else self._for_texts).terms(message, label)
+
+    def hashed(self, message: Message) -> Hashed:
+        """Return the features of a message, or of a long one's first stretch, as hashes."""
+        return (self._for_mail if message.fields else self._for_texts).hashed(message)
+
+
+class _TableScorer:
+    """Does a scorer's work with one set of weights."""
 
     def __init__(self, tokeniser: Tokeniser, features: Features, parts: Sequence[Part]) -> None:
         self.tokeniser = tokeniser
@@ -117,8 +163,7 @@ class Scorer:
         self._thread = threading.local()
 
     def score(self, batch: Batch) -> Scored:
-        """Return the margins and the coverage of each of the tokeniser's readings."""
-        thread = self._thread
+        thread, batch = self._thread, self.tokeniser.with_signals(batch)
         if not hasattr(thread, "words"):
             thread.words, thread.room = _new_table(_REMEMBERED_WORDS, self._columns), -1
         if (needed := longest_row(batch)) > thread.room:
@@ -129,7 +174,8 @@ class Scorer:
             )
             thread.folds = np.empty((self._columns, len(thread.buffers[0].keys)), np.float32)
         rows = len(batch.texts.ends)
-        scored = Scored(np.zeros((rows, self._margins)), np.empty(rows))
+        margins, by_signals = np.zeros((2, rows, self._margins))
+        scored = Scored(margins, np.empty(rows), by_signals)
         thread.terms = _score(
             self.tokeniser,
             self._rule,
@@ -145,7 +191,6 @@ class Scorer:
         return scored
 
     def terms(self, message: Message, label: int) -> list[Term]:
-        """Return what each term of one reading adds to a label's margin, in all parts."""
         self.score(Batch.of([message]))
         buffer, count = self._thread.buffers[0], self._thread.terms
         chars = buffer.chars[: buffer.ends[:count].max(initial=0)].tobytes().decode("utf-32-le")
@@ -158,7 +203,6 @@ class Scorer:
         ]
 
     def hashed(self, message: Message) -> Hashed:
-        """Return the features of a message, or of a long one's first stretch, as hashes."""
         first = Message(message.text[:STRETCH_BYTES], message.fields)
         (coverage,) = self.score(Batch.of([first])).coverage.tolist()
         return Hashed(hashed_features(self._thread.buffers[0], self._thread.terms), coverage)
@@ -195,17 +239,17 @@ def _score(
 ) -> int:
     """Fill `scored`, and return the number of the last row's terms."""
     rows = len(texts.ends)
-    found = (0, 0, 0)
+    found = (0, 0, 0, 0)
     # Each row is read a turn before it is scored, which gives its prefetches time to arrive.
     for row in range(rows + 1):
-        word_terms, text_terms, terms = found
+        word_terms, text_terms, divided_terms, terms = found
         if row < rows:
             buffer = buffers[row & 1]
             found = _count_groups(
                 tokeniser, buffer, read_terms(tokeniser, texts, fields, row, buffer)
             )
             _prefetch_terms(words, buffer, 0, found[0])
-            _prefetch_terms(features, buffer, found[0], found[2])
+            _prefetch_terms(features, buffer, found[0], found[3])
         if row == 0:
             continue
         buffer = buffers[(row - 1) & 1]
@@ -216,20 +260,25 @@ def _score(
         for part in range(len(layout.starts) - 1):
             square, end = layout.starts[part], layout.starts[part + 1]
             _weigh(rule, buffer, folds, square, end, 0, text_terms)
-            _weigh(rule, buffer, folds, square, end, text_terms, terms)
+            _weigh(rule, buffer, folds, square, end, text_terms, divided_terms)
             for dots in range(square + 1, end):
-                scored.margins[row - 1, layout.margins[dots]] = _total(folds, dots, 0, terms)
-    return found[2]
+                margin = layout.margins[dots]
+                scored.margins[row - 1, margin] = _total(folds, dots, 0, terms)
+                scored.by_signals[row - 1, margin] = _total(folds, dots, divided_terms, terms)
+    return found[3]
 
 
 @step
-def _count_groups(tokeniser: Tokeniser, buffer: TermBuffer, terms: int) -> tuple[int, int, int]:
-    """Return where each group ends: the words, the text's other terms, and the fields' terms."""
-    word_terms, text_terms = 0, 0
+def _count_groups(
+    tokeniser: Tokeniser, buffer: TermBuffer, terms: int
+) -> tuple[int, int, int, int]:
+    """Return where each group ends: words, the text's other terms, the fields' terms, signals."""
+    word_terms, text_terms, signals = 0, 0, 0
     for term in range(terms):
         word_terms += tokeniser.rich & (buffer.kinds[at(term)] == WORD)
         text_terms += buffer.kinds[at(term)] < FIRST_FIELD
-    return word_terms, text_terms, terms
+        signals += buffer.kinds[at(term)] == SIGNAL
+    return word_terms, text_terms - signals, terms - signals, terms
 
 
 @step
@@ -264,17 +313,21 @@ def _fold_words(
     folds: NDArray[np.float32],
 ) -> float:
     """Fold the first `count` terms, and return their coverage. Terms from `free` on are spare."""
-    letters, known_letters = 0, 0
+    letters = known_letters = _LETTERS_TAKEN_AS_KNOWN
     for term in range(count):
         slot = slot_of(buffer.keys[at(term)], len(words.keys))
         if words.keys[at(slot), 0] != buffer.keys[at(term)]:
             _remember_word(features, words, slot, buffer, term, free)
         _copy_fold(words, slot, folds, term)
         start = buffer.starts[at(term)]
-        length = (buffer.ends[at(term)] - start) * (buffer.chars[at(start)] >= ord("a"))
+        first, square = buffer.chars[at(start)], words.numbers[at(slot), _SQUARE]
+        length = (buffer.ends[at(term)] - start) * (first >= ord("a"))
+        is_ideograph = (first >= _FIRST_IDEOGRAPH) & (first <= _LAST_IDEOGRAPH)
+        length *= 1 + (_LETTERS_IN_IDEOGRAPH - 1) * is_ideograph
         letters += length
-        known_letters += length * (words.numbers[at(slot), _SQUARE] > 0)
-    return known_letters / max(letters, 1)
+        # Korean words take too many endings to be known whole, so their subwords do.
+        known_letters += length * ((square > 0) | ((square < 0) & (first >> 8 == 0x11)))
+    return known_letters / letters
 
 
 @step

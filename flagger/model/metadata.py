@@ -2,7 +2,7 @@
 
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -34,6 +34,8 @@ class Thresholds(msgspec.Struct, frozen=True):
     """A score above this gets the label."""
     lower: float
     """A score below this is clean."""
+    priority: tuple[str, ...] = ()
+    """Of several labels, the first in this order is the verdict. The others go by their scores."""
 
     def __str__(self) -> str:
         labels = ", ".join(f"{label} above {cut:.6g}" for label, cut in self.upper.items())
@@ -46,18 +48,29 @@ class Thresholds(msgspec.Struct, frozen=True):
     def overridden(self, settings: ThresholdSettings) -> "Thresholds":
         """Return these cuts, with those that the config sets in their place."""
         upper = {label: settings.upper.get(label, cut) for label, cut in self.upper.items()}
-        return Thresholds(upper, self.lower if settings.lower is None else settings.lower)
+        lower = self.lower if settings.lower is None else settings.lower
+        return Thresholds(upper, lower, tuple(dict.fromkeys(settings.priority + self.priority)))
 
 
 class Calibration(msgspec.Struct, frozen=True):
-    """Maps margins to log odds by a straight line."""
+    """Maps margins to log odds by a straight line: one for all labels, or one for each."""
 
-    slope: float = 1.0
-    offset: float = 0.0
+    slope: float | tuple[float, ...] = 1.0
+    offset: float | tuple[float, ...] = 0.0
+
+    @classmethod
+    def joined(cls, lines: Sequence[tuple[float, float]]) -> "Calibration":
+        """Put each label's slope and offset together."""
+        return cls(*lines[0]) if len(set(lines)) == 1 else cls(*zip(*lines, strict=True))
+
+    def lines(self, labels: int) -> list[tuple[float, float]]:
+        """Return the slope and the offset of each of so many labels."""
+        both = (v if isinstance(v, tuple) else (v,) * labels for v in (self.slope, self.offset))
+        return list(zip(*both, strict=True))
 
     def logits(self, margins: "Doubles") -> "Doubles":
-        """Turn margins into log odds."""
-        return self.slope * margins + self.offset
+        """Turn margins, as rows × labels, into log odds."""
+        return margins * self.slope + self.offset
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -95,16 +108,24 @@ class ModelMetadata(msgspec.Struct, frozen=True, kw_only=True):
     classifier: Classifier
     labels: tuple[str, ...]
     intercepts: tuple[float, ...]
+    mail_intercepts: tuple[float, ...] = ()
+    """These go with a model's `mail_weights`."""
     calibration: Calibration
     thresholds: Thresholds
     least_coverage: float = 0.0
-    """The starter scores a text with a smaller share of known words at most 0.5."""
+    """With a smaller share of known words, a text is foreign: its words give no starter's label."""
+    least_foreign_logit: float = -NEVER
+    """Nor do its words bring the log odds of spam below this."""
+    labels_compete: bool = True
+    """Only the likeliest label can apply, because each was fitted against clean alone."""
+    base_weights: dict[str, tuple[str, float]] | None = None
+    """The base's label that each label builds on, with its weight. None means its namesake."""
     examples: dict[str, int] = {}
     sources: tuple[Source, ...] = ()
     learned: dict[str, int] = {}
     """This many of each label's examples came from `flagger learn`."""
     inherited: tuple[str, ...] = ()
-    """The starter's labels that the sources had no examples of. Each counts only above its cut."""
+    """The starter's labels that the sources had no examples of. None makes anything unsure."""
     cautions: tuple[Caution, ...] = ()
     """A model with an adjustment has one caution for each label."""
     strange_kinds: tuple[str, ...] = ()

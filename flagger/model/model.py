@@ -13,7 +13,8 @@ from flagger.decode.spans import Ints
 from flagger.features.alphabet import Alphabet
 from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
-from flagger.message import CLEAN, FIXED_VERDICTS, UNSURE, Message
+from flagger.message import FIXED_VERDICTS, SPAM, Message
+from flagger.model.decision import Prediction, decide
 from flagger.model.kernel import Doubles, Part, Scorer
 from flagger.model.metadata import NEVER, Caution, ModelMetadata, Thresholds
 from flagger.model.remembered import NOTHING, Novelty, Remembered
@@ -28,8 +29,8 @@ _FOREIGN_COVERAGE = 0.6
 KINDS = "text", "foreign text", "mail", "foreign mail"
 """What is ordinary for one of these says little about another."""
 
-_STEEPEST_LOGIT = 25.0
-_SILENT_LOGIT = -1e6
+UNTAUGHT_LOGIT = -4.0
+"""A label that only corrections give starts from these log odds."""
 
 
 class Adjustment(NamedTuple):
@@ -65,11 +66,6 @@ def adjusted(
     had_label = logits > upper
     result: Doubles = logits + shifts - np.clip(shifts - room, 0, to_label)
     result += had_label * np.clip(-shifts, 0, to_unlabel)
-    if len(upper) > 1:
-        # The likeliest label decides, so a mere suspicion of one must not outbid another.
-        is_above = result > upper
-        is_outbid = (had_label & is_above).any(axis=1, keepdims=True) & ~is_above
-        np.minimum(result, logits, out=result, where=is_outbid)
     return result
 
 
@@ -79,19 +75,8 @@ class Margins(NamedTuple):
     margins: Doubles
     """Rows × labels for each part in turn. The first part's include the intercepts."""
     coverage: Doubles
+    by_signals: Doubles
     is_mail: NDArray[np.bool_]
-
-
-class Prediction(NamedTuple):
-    """Holds a model's verdict and score for each message of a batch."""
-
-    verdicts: Ints
-    """Each verdict is an index into `Model.verdicts`."""
-    scores: Doubles
-    labels: Ints
-    """The likeliest label of each message, as an index into the model's labels."""
-    readings: Ints
-    """The row of the tokeniser's readings that decided each message."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,9 +97,13 @@ class Model:
     """A checksum of each training message, by which a later retrain tells what is new."""
     remembered: Remembered = NOTHING
     base: "Model | None" = None
-    """The starter, scaled. Its margins are added to this model's."""
+    """The base is the starter. Its margins, weighted, are added to this model's."""
     adjustment: Adjustment | None = None
     """The adjustment is what corrections add to the model and its base."""
+    mail_weights: NDArray[np.float32] | None = None
+    """The starter weighs a mail's words apart, since few of them mean what they do in a chat."""
+    held_out: NDArray[np.int8] | None = None
+    """The starter has these: fingerprints × labels, the log odds in eighths while held out."""
 
     @cached_property
     def separate_base(self) -> "Model | None":
@@ -124,20 +113,21 @@ class Model:
     @cached_property
     def parts(self) -> list[Part]:
         """Return the base's weights, the model's own and the adjustment's, where it has them."""
-        parts = [Part(self.dictionary, self.lengths, self.weights)]
-        if self.base and not self.separate_base:
-            weights = self.base.weights @ self._base_columns.astype(np.float32)
-            parts.insert(0, Part(self.base.dictionary, self.base.lengths, weights))
+        parts = [Part(self.dictionary, self.lengths, self.weights, self.mail_weights)]
+        if (base := self.base) and not self.separate_base:
+            columns = self._base_columns.astype(np.float32)
+            for_mail = None if base.mail_weights is None else base.mail_weights @ columns
+            parts.insert(0, Part(base.dictionary, base.lengths, base.weights @ columns, for_mail))
         if self.adjustment:
             parts.append(Part(self.adjustment.dictionary, None, self.adjustment.weights))
         return parts
 
     @cached_property
-    def bias(self) -> Doubles:
-        """Return each label's intercept, with the base's added."""
-        theirs = np.array(self.base.metadata.intercepts) @ self._base_columns if self.base else 0
-        bias: Doubles = np.array(self.metadata.intercepts) + theirs
-        return bias
+    def biases(self) -> Doubles:
+        """Return each label's intercept with the base's added: a row for texts, and one for mail."""
+        metadata = self.metadata
+        own = np.array([metadata.intercepts, metadata.mail_intercepts or metadata.intercepts])
+        return own + self.base.biases @ self._base_columns if self.base else own
 
     @cached_property
     def _is_starters_label(self) -> NDArray[np.bool_]:
@@ -149,8 +139,11 @@ class Model:
 
     @property
     def _base_columns(self) -> Doubles:
-        theirs = self.base.metadata.labels if self.base else ()
-        return np.equal.outer(theirs, self.metadata.labels).astype(float)
+        theirs, ours = self.base.metadata.labels if self.base else (), self.metadata.labels
+        if (weights := self.metadata.base_weights) is None:
+            weights = {name: (name, 1.0) for name in ours}
+        pairs = [weights.get(name, ("", 0.0)) for name in ours]
+        return np.array([[w * (name == source) for source, w in pairs] for name in theirs])
 
     @cached_property
     def scorer(self) -> "Scorer | NeighbourScorer":
@@ -179,14 +172,16 @@ class Model:
 
     def margins(self, readings: Batch) -> Margins:
         """Score the tokeniser's readings."""
-        margins, coverage = self.scorer.score(readings)
+        margins, coverage, by_signals = self.scorer.score(readings)
         if self.separate_base:
             margins += self.separate_base.scorer.score(readings).margins
         margins = np.asfortranarray(margins)  # numpy is slow along a short last axis
-        margins[:, : len(self.bias)] += self.bias
+        is_mail = readings.is_mail
+        for column, (for_text, for_mail) in enumerate(self.biases.T.tolist()):
+            margins[:, column] += np.where(is_mail, for_mail, for_text)
         if self.novelty:
             margins = self.novelty.adjust(readings.texts, margins)
-        return Margins(margins, coverage, readings.fields.ends > readings.fields.starts)
+        return Margins(margins, coverage, by_signals, is_mail)
 
     def first_margins(self, messages: Sequence[Message]) -> Margins:
         """Score each message's first reading, which is the one that training uses."""
@@ -201,11 +196,26 @@ class Model:
             margins = margins + scored.margins[:, size : 2 * size]
         logits = metadata.calibration.logits(margins)
         if metadata.least_coverage:
-            is_foreign = (scored.coverage < metadata.least_coverage)[
-                :, None
-            ] & self._is_starters_label
-            np.minimum(logits, 0, out=logits, where=is_foreign)
+            self._limit_the_starter(logits, scored)
+        if metadata.labels_compete and size > 1:
+            rivals = np.isin(metadata.labels, metadata.inherited, invert=True)
+            likeliest = logits[:, rivals].max(axis=1, keepdims=True)
+            np.minimum(logits, 0, out=logits, where=rivals & (logits < likeliest))
         return logits
+
+    def _limit_the_starter(self, logits: Doubles, scored: Margins) -> None:
+        """Judge a foreign language by its signals, and give a mail no label but spam."""
+        metadata = self.metadata
+        foreign = np.flatnonzero(scored.coverage < metadata.least_coverage)
+        for column in np.flatnonzero(self._is_starters_label).tolist():
+            label = metadata.labels[column]
+            floor = metadata.least_foreign_logit if label == SPAM else -NEVER
+            signals = scored.by_signals[foreign, column]
+            logits[foreign, column] = signals + np.clip(logits[foreign, column] - signals, floor, 0)
+            if label != SPAM:
+                logits[scored.is_mail, column] = (
+                    UNTAUGHT_LOGIT if label in metadata.learned else -NEVER
+                )
 
     def logits(
         self, scored: Margins, thresholds: Thresholds, unadjusted: Doubles | None = None
@@ -214,51 +224,21 @@ class Model:
         metadata = self.metadata
         logits = self.unadjusted_logits(scored) if unadjusted is None else unadjusted
         if self.adjustment:
-            shifts = metadata.calibration.slope * scored.margins[:, -len(metadata.labels) :]
+            shifts = scored.margins[:, -len(metadata.labels) :] * metadata.calibration.slope
             is_strange = self._is_strange_kind[kinds_of(scored.is_mail, scored.coverage)]
             cuts = thresholds.logits(metadata.labels)
             logits = adjusted(logits, shifts, is_strange, cuts, metadata.cautions)
-        if metadata.inherited:
-            logits = silenced(logits, metadata.labels, metadata.inherited, thresholds)
         return logits
 
+    def reading_logits(self, batch: Batch, thresholds: Thresholds) -> tuple[Batch, Doubles]:
+        """Return the tokeniser's readings of a batch, and the log odds of each."""
+        readings = self.scorer.tokeniser.readings(batch)
+        return readings, self.logits(self.margins(readings), thresholds)
+
     def predict(self, batch: Batch, thresholds: Thresholds | None = None) -> Prediction:
-        """Score each message by its worst reading, and decide by the given cuts or the model's."""
+        """Score each label by a message's worst reading, and decide by these cuts or its own."""
         thresholds = thresholds or self.metadata.thresholds
-        batch = self.scorer.tokeniser.readings(batch)
-        scores, labels = scores_of(self.logits(self.margins(batch), thresholds))
-        readings = np.arange(batch.size)
-        for row, owner in enumerate(batch.owners.tolist(), batch.size):
-            if scores[row] > scores[readings[owner]]:
-                readings[owner] = row
-        scores, labels = scores[readings], labels[readings]
-        verdicts = decide(scores, labels, self.metadata.labels, thresholds)
-        return Prediction(verdicts, scores, labels, readings)
-
-
-def silenced(
-    logits: Doubles, labels: tuple[str, ...], inherited: tuple[str, ...], thresholds: Thresholds
-) -> Doubles:
-    """Leave an inherited label a say only where it is above its cut, and no other label is."""
-    is_inherited = np.array([label in inherited for label in labels])
-    is_above = logits > thresholds.logits(labels)
-    speaks = is_above & ~is_above[:, ~is_inherited].any(axis=1, keepdims=True)
-    return np.where(is_inherited & ~speaks, _SILENT_LOGIT, logits)
-
-
-def scores_of(logits: Doubles) -> tuple[Doubles, Ints]:
-    """Return each row's probability of not being clean, and its likeliest label."""
-    highest = logits.max(axis=1)
-    # Past this point a double would round to 1, and the ranking would be lost.
-    excess = np.maximum(np.abs(highest) - _STEEPEST_LOGIT, 0)
-    highest -= np.sign(highest) * (excess - np.log1p(excess) / 2)
-    return 1 / (1 + np.exp(-highest)), logits.argmax(axis=1)
-
-
-def decide(scores: Doubles, labels: Ints, names: tuple[str, ...], thresholds: Thresholds) -> Ints:
-    """Return the verdict for each score and likeliest label, as an index into `Model.verdicts`."""
-    upper = np.array([thresholds.upper[name] for name in names])
-    unlabelled = np.where(
-        scores < thresholds.lower, FIXED_VERDICTS.index(CLEAN), FIXED_VERDICTS.index(UNSURE)
-    )
-    return np.where(scores > upper[labels], len(FIXED_VERDICTS) + labels, unlabelled)
+        readings, logits = self.reading_logits(batch, thresholds)
+        worst = logits[: batch.size]
+        np.maximum.at(worst, readings.owners, logits[batch.size :])
+        return decide(worst, self.metadata, thresholds)

@@ -266,7 +266,9 @@ def _report(marks: Marks, answer: Answer) -> bytes:
     if note:
         lines.append(f"{note[0]}: {note[1]}")
     elif isinstance(message, Message):
-        clues = explain(answer.judge.model, message).clues[:_REPORTED_CLUES]
+        clues = explain(answer.judge.model, message, answer.judge.thresholds).clues[
+            :_REPORTED_CLUES
+        ]
         lines += [f"{clue.weight:+6.2f} {clue.field}: {clue.term[:50]}" for clue in clues]
     # Postal adds up the rows below the dashes, so the first holds all the points.
     lines += [" pts rule name              description", "---- " + "-" * 22 + " " + "-" * 50]

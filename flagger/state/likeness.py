@@ -12,8 +12,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from flagger.decode.links import with_real_links
+from flagger.decode.signals.mail import authentication_results, signing_domains
 from flagger.features.fuzzy_hash import fuzzy_hash, fuzzy_text
-from flagger.message import FIRST_FIELD_TAG, MAIL_FIELDS, Message, field_of, names_of
+from flagger.message import FIRST_FIELD_TAG, MAIL_FIELDS, SIGNALS_TAG, Message, field_of, names_of
 
 KEY_BYTES = 32
 NO_HASH = -1
@@ -24,8 +25,6 @@ _HOST_IN_TEXT = re.compile(r"://(?:[^\s/?#@]{0,200}@)?([\w.-]*\w)")
 _BODY_TAGS = [b"%c" % (FIRST_FIELD_TAG + MAIL_FIELDS.index(name)) for name in ("link", "part")]
 
 _ADDRESS = re.compile(r'(?<![^\s<>"(),;:])[^\s<>"(),;:@]++@[^\s<>"(),;:]+')
-_SIGNING_DOMAIN = re.compile(r"(?:^|;)\s*+d\s*+=\s*+([^;\s]+)")
-_RESULT = re.compile(r"(?:^|;)\s*+(dkim|spf|dmarc)\s*+=\s*+(\w+)")
 _NO_FAILURES = "pass", "bestguesspass", "none"
 _RECIPIENT_HEADERS = "to", "cc", "delivered-to", "x-original-to"
 
@@ -107,11 +106,7 @@ def reply_domains(message: Message) -> list[str]:
 def fails_authentication(message: Message) -> bool:
     """Tell whether the receiving server found fault with the mail's SPF, DKIM or DMARC."""
     headers = message.origin.headers
-    reports = [report.lower() for report in headers.get("authentication-results", ())]
-    # The topmost is the receiving server's, which may write one header for each check.
-    server = reports[0].partition(";")[0] if reports else ""
-    ours = [report for report in reports if report.partition(";")[0] == server]
-    results = {result for report in ours for result in _RESULT.findall(report)}
+    results = authentication_results(headers)
     if ("dkim", "none") in results and "dkim-signature" in headers:
         return True  # a signature too broken to be checked
     return any(outcome not in _NO_FAILURES for _, outcome in results - {("spf", "neutral")})
@@ -124,8 +119,7 @@ def sender_of(message: Message, user: str) -> str | None:
     """
     headers = message.origin.headers
     envelope = _domains(headers.get("return-path", ())[:1])
-    signatures = headers.get("dkim-signature", ())
-    signers = sorted({d.lower() for each in signatures for d in _SIGNING_DOMAIN.findall(each)})
+    signers = sorted(signing_domains(headers))
     if not (envelope or signers) or len(headers.get("from", ())) != 1:
         return None
     author = author_of(message)
@@ -151,9 +145,12 @@ def delivery_key(message: Message) -> bytes | None:
     """
     if not message.fields:
         return None
+    fields = message.fields
+    if fields[0] == SIGNALS_TAG:
+        fields = fields.partition(b"\n")[2]
     if " id " in field_of(message, "received"):  # a server's queue id tells it from all others
-        lines = [line for line in message.fields.split(b"\n") if line[:1] not in _BODY_TAGS]
+        lines = [line for line in fields.split(b"\n") if line[:1] not in _BODY_TAGS]
     else:
         text = with_real_links(message.text[:8000].decode(errors="replace"))
-        lines = [message.fields, "".join(text.split())[:_OPENING_CHARS].encode(errors="replace")]
+        lines = [fields, "".join(text.split())[:_OPENING_CHARS].encode(errors="replace")]
     return b"delivery " + b"\n".join(lines).translate(None, b" \t\r\n").lower()

@@ -17,14 +17,15 @@ from flagger.features import term_buffer
 from flagger.features.counting import count_terms
 from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import HASHED, Hashed
-from flagger.features.weighting import FIELDS_WEIGHT, SUBWORD_WEIGHT
+from flagger.features.weighting import FIELDS_WEIGHT, SIGNAL_WEIGHT, SUBWORD_WEIGHT
 from flagger.message import CLEAN, FIXED_VERDICTS, Message
 from flagger.model.file import with_id, with_metadata
 from flagger.model.kernel import Doubles, Scorer
-from flagger.model.metadata import NEVER, Caution, Thresholds, log_odds
+from flagger.model.metadata import NEVER, Caution
 from flagger.model.model import KINDS, Adjustment, Model, kinds_of
 from flagger.state import traffic
 from flagger.state.store import Example
+from flagger.training.corpus import label_table
 from flagger.training.hashed_rows import HashedRows
 from flagger.training.label_shift import (
     CORRECTION,
@@ -35,13 +36,13 @@ from flagger.training.label_shift import (
     ShiftProblem,
     fit_shift,
 )
-from flagger.training.thresholds import DEFAULT_UPPER, false_positive_rate
+from flagger.training.labelling import with_labels
+from flagger.training.thresholds import false_positive_rate
 from flagger.training.train import require_few_labels
 
 MOST_CORRECTIONS = 5000
 """Of each label, only this many of the newest are fitted on."""
 
-_NEW_LABEL_LOGIT = -4.0
 _RARE_SHARE = 0.002
 _ENOUGH_TO_CALL_RARE = 500
 
@@ -88,9 +89,7 @@ def without_adjustment(model: Model) -> Model:
         return model
     metadata = model.metadata
     examples = dict(Counter(metadata.examples) - Counter(metadata.learned))
-    kept = _with_labels(
-        model, [n for n in metadata.labels if n in (*examples, *metadata.inherited)]
-    )
+    kept = with_labels(model, [n for n in metadata.labels if n in (*examples, *metadata.inherited)])
     bare = {"learned": {}, "cautions": (), "strange_kinds": (), "foundation": "", "evidence": ""}
     return with_id(with_metadata(replace(kept, adjustment=None), examples=examples, **bare))
 
@@ -101,7 +100,7 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
     examples = Counter(foundation.metadata.examples) + learned
     require_few_labels(examples)
     labels = list(dict.fromkeys([*foundation.metadata.labels, *sorted(learned.keys() - {CLEAN})]))
-    model = _with_labels(foundation, labels)
+    model = with_metadata(with_labels(foundation, labels), learned=dict(sorted(learned.items())))
     # The labels that the live model's corrections gave are only evidence while those still stand.
     if live and (
         live.metadata.foundation != foundation.metadata.id
@@ -136,10 +135,12 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
         rows.eliminate_zeros()
     importance = np.where(dictionary.kinds >= term_buffer.FIRST_FIELD, FIELDS_WEIGHT, 1)
     importance[dictionary.kinds == term_buffer.SUBWORD] = SUBWORD_WEIGHT
+    importance[dictionary.kinds == term_buffer.SIGNAL] = SIGNAL_WEIGHT
+    has_labels = label_table(truths.tolist(), labels)
 
     weights, cautions = np.zeros((len(features), len(labels))), []
     for column, (label, cut) in enumerate(zip(labels, cuts, strict=True)):
-        has_label, lead = truths == label, logits[:, column] - cut
+        has_label, lead = has_labels[:, column], logits[:, column] - cut
         # Another label's anchor may well be above this cut too, and says nothing against it.
         used = has_label | (truths == CLEAN) | (origins == CORRECTION) | (lead <= 0)
         problem = ShiftProblem(
@@ -157,7 +158,6 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
     adjusted = with_metadata(
         replace(model, adjustment=adjustment),
         examples=dict(examples),
-        learned=dict(sorted(learned.items())),
         cautions=tuple(cautions),
         foundation=foundation.metadata.id,
         strange_kinds=tuple(np.array(KINDS)[is_strange].tolist()),
@@ -216,18 +216,3 @@ def _are_rare_words(dictionary: Dictionary, starter: Model) -> NDArray[np.bool_]
     spellings = dictionary.select(np.flatnonzero(are_rare)).spellings()
     are_rare[are_rare] = [all(map(str.isalpha, each.split(" "))) for each in spellings]
     return are_rare
-
-
-def _with_labels(model: Model, labels: Sequence[str]) -> Model:
-    """A label that the model lacks is added as one that no message gets."""
-    metadata, cuts = model.metadata, model.metadata.thresholds
-    logit = _NEW_LABEL_LOGIT + min(0, log_odds(max(cuts.lower, 1e-4)) + 2)
-    never = (logit - metadata.calibration.offset) / metadata.calibration.slope
-    intercepts = dict(zip(metadata.labels, metadata.intercepts, strict=True))
-    weights = model.weights @ np.equal.outer(metadata.labels, labels).astype(np.float32)
-    return with_metadata(
-        replace(model, weights=weights),
-        labels=tuple(labels),
-        intercepts=tuple(intercepts.get(name, never) for name in labels),
-        thresholds=Thresholds({n: cuts.upper.get(n, DEFAULT_UPPER) for n in labels}, cuts.lower),
-    )

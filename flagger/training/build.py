@@ -1,6 +1,6 @@
 """Trains any recipe on a user's corpus: on top of the starter, alone, or as a model of logs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -10,15 +10,17 @@ from flagger.decode.batch import Batch
 from flagger.errors import DataError
 from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
-from flagger.message import CLEAN, SPAM, Message
+from flagger.message import CLEAN, FLAGGED, Message
+from flagger.model.decision import probabilities
 from flagger.model.file import with_id, with_metadata
 from flagger.model.metadata import Calibration, ModelMetadata, Source, Thresholds
-from flagger.model.model import Model, scores_of, silenced
+from flagger.model.model import Model
 from flagger.model.remembered import Remembered
 from flagger.recipes import Recipe, is_adjustable
-from flagger.training.blend import scaled
+from flagger.training.blend import as_base
 from flagger.training.corpus import LEARNED, Corpus
-from flagger.training.measures import Measurement, measure_at_cuts
+from flagger.training.labelling import with_labels
+from flagger.training.measures import measure_at_cuts
 from flagger.training.thresholds import DEFAULT_LOWER, DEFAULT_UPPER, false_positive_rate, upper_cut
 from flagger.training.train import Trained, fingerprints, train
 
@@ -30,51 +32,57 @@ def build(
     sources: Sequence[Source] = (),
     progress: Callable[[int, int], object] = lambda done, total: None,
     starter: Model | None = None,
-    keeps_spam: bool = False,
+    keeps: Collection[str] = (),
 ) -> Trained:
     """Train a model, on top of the `starter` if the recipe allows that.
 
-    If it `keeps_spam` and has no examples of it, it inherits the starter's.
+    Of the starter's labels that it `keeps`, it inherits those that it has no examples of.
     """
     if recipe.classifier.kind == "novelty":
         return train_logs(corpus, recipe, sources)
     if not is_adjustable(recipe.features, recipe.classifier):
         starter = None
     trained = train(corpus, recipe, rates, sources, progress, starter=starter)
-    if starter and keeps_spam and SPAM not in trained.model.metadata.labels:
-        return _inheriting_spam(trained, corpus, starter, false_positive_rate(SPAM, rates))
+    for label in starter.metadata.labels if starter else ():
+        if starter and label in keeps and label not in trained.model.metadata.labels:
+            trained = _inheriting(
+                label, trained, corpus, starter, false_positive_rate(label, rates)
+            )
     return trained
 
 
-def _inheriting_spam(trained: Trained, corpus: Corpus, starter: Model, rate: float) -> Trained:
-    model, metadata, rows = trained.model, trained.model.metadata, trained.held_out_rows
+def _inheriting(
+    label: str, trained: Trained, corpus: Corpus, starter: Model, rate: float
+) -> Trained:
+    metadata, rows = trained.model.metadata, trained.held_out_rows
     scored = starter.first_margins([corpus.messages[row] for row in rows])
-    theirs = starter.unadjusted_logits(scored)
-    needed = upper_cut(scores_of(theirs[~trained.held_out.labelled])[0], rate)
-    cut = max(starter.metadata.thresholds.upper[SPAM], needed or 0)
-    # The base and the intercept undo the model's calibration, which leaves the starter's own.
-    slope, offset = metadata.calibration.slope, metadata.calibration.offset
-    weights = np.pad(model.weights, ((0, 0), (0, 1)))
+    theirs = starter.unadjusted_logits(scored)[:, starter.metadata.labels.index(label)]
+    needed = upper_cut(probabilities(theirs[~trained.held_out.labelled]), rate)
+    cuts, cut = metadata.thresholds, max(starter.metadata.thresholds.upper[label], needed or 0)
     model = with_metadata(
-        replace(model, weights=weights, base=scaled(starter, 1 / slope)),
-        labels=(*metadata.labels, SPAM),
-        intercepts=(*metadata.intercepts, -offset / slope),
-        thresholds=Thresholds(metadata.thresholds.upper | {SPAM: cut}, metadata.thresholds.lower),
+        replace(with_labels(trained.model, [*metadata.labels, label]), base=as_base(starter)),
+        intercepts=(*metadata.intercepts, 0.0),
+        thresholds=Thresholds(cuts.upper | {label: cut}, cuts.lower, cuts.priority),
+        base_weights=(metadata.base_weights or {}) | {label: (label, 1.0)},
         least_coverage=starter.metadata.least_coverage,
-        inherited=(SPAM,),
+        least_foreign_logit=starter.metadata.least_foreign_logit,
+        inherited=(*metadata.inherited, label),
     )
-    metadata, logits = model.metadata, np.c_[trained.logits, theirs]
-    deciding = silenced(logits, metadata.labels, metadata.inherited, metadata.thresholds)
+    logits = np.c_[trained.logits, theirs]
     return trained._replace(
         model=with_id(model),
-        held_out=measure_at_cuts(metadata, deciding, [corpus.labels[row] for row in rows]),
-        notes=[*trained.notes, "There are no spam examples, so spam is left to the starter."],
+        held_out=measure_at_cuts(model.metadata, logits, [corpus.labels[row] for row in rows]),
+        notes=[
+            *trained.notes,
+            f"There are no {label} examples, so {label} is left to the starter.",
+        ],
         logits=logits,
     )
 
 
 def train_logs(corpus: Corpus, recipe: Recipe, sources: Sequence[Source]) -> Trained:
     """Remember the kinds of line in a corpus, and fit a classifier too if some have labels."""
+    corpus = Corpus(corpus.messages, corpus.rarest_labels(), corpus.places)
     tokeniser = Tokeniser.of(recipe.features)
     templates = tokeniser.readings(Batch.of(corpus.messages)).texts
     # One line of each kind and label: a chatty service must not outweigh the others.
@@ -88,7 +96,7 @@ def train_logs(corpus: Corpus, recipe: Recipe, sources: Sequence[Source]) -> Tra
     sizes = {name: size for name, size in corpus.sizes().items() if name in remaining}
     if CLEAN not in sizes:
         raise DataError("there are no normal lines; name some, as in clean=quiet-week.log")
-    labels = tuple(sizes)[1:] or ("flagged",)
+    labels = tuple(sizes)[1:] or (FLAGGED,)
     if len(sizes) > 1:
         logistic = recipe.with_settings({"kind": "logistic"})
         model = train(corpus.select(list(kinds.values())), logistic).model
@@ -98,6 +106,7 @@ def train_logs(corpus: Corpus, recipe: Recipe, sources: Sequence[Source]) -> Tra
         model.metadata,
         classifier=recipe.classifier,
         calibration=Calibration(),
+        labels_compete=True,
         thresholds=Thresholds(dict.fromkeys(labels, DEFAULT_UPPER), DEFAULT_LOWER),
         examples=sizes,
         sources=tuple(sources),
@@ -110,7 +119,7 @@ def train_logs(corpus: Corpus, recipe: Recipe, sources: Sequence[Source]) -> Tra
     )
     nothing = classes[:0]
     note = f"Learned {len(kinds):,} kinds of line. `flagger evaluate` on later lines measures it."
-    measurement = Measurement(model.verdicts, nothing, nothing, np.zeros(0))
+    measurement = measure_at_cuts(model.metadata, np.zeros((0, len(labels))), [])
     return Trained(model, measurement, nothing, np.arange(len(corpus.labels)), [note])
 
 
@@ -119,7 +128,7 @@ def _without_weights(recipe: Recipe, tokeniser: Tokeniser) -> Model:
         recipe=recipe.name,
         features=recipe.features,
         classifier=recipe.classifier,
-        labels=("flagged",),
+        labels=(FLAGGED,),
         intercepts=(0.0,),
         calibration=Calibration(),
         thresholds=Thresholds({}, 0),

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from flagger.config import Config
 from flagger.decode import labels
 from flagger.decode.files import Item, read_examples, read_file, read_labelled_file
@@ -24,6 +27,7 @@ LEARNED = "learned"
 class Corpus:
     messages: list[Message] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
+    """A message with several labels has them sorted, and joined by commas."""
     places: list[str] = field(default_factory=list)
     mapping: dict[tuple[str, str], None] = field(default_factory=dict)
     """Each value seen, with the label that it became."""
@@ -48,7 +52,7 @@ class Corpus:
         kept = [
             row
             for row, label in enumerate(map(taught.get, map(key_of, self.messages)))
-            if label is None or (label == self.labels[row] and not are_added)
+            if label is None or (label in self.labels[row].split(",") and not are_added)
         ]
         rest = self.select(kept)
         self.messages, self.labels, self.places = rest.messages, rest.labels, rest.places
@@ -56,8 +60,24 @@ class Corpus:
             self.add(Message(example.text, example.fields), example.label, LEARNED)
 
     def sizes(self) -> dict[str, int]:
-        """Clean first, then the labels by name."""
-        return dict(sorted(Counter(self.labels).items(), key=lambda i: (i[0] != CLEAN, i[0])))
+        """Count the messages with each label: clean first, then the labels by name."""
+        sizes = Counter[str]()
+        for joined, count in Counter(self.labels).items():
+            sizes.update(dict.fromkeys(joined.split(","), count))
+        return dict(sorted(sizes.items(), key=lambda i: (i[0] != CLEAN, i[0])))
+
+    def rarest_labels(self) -> list[str]:
+        """Return one label for each message: of several, the rarest, which says the most."""
+        sizes = self.sizes()
+        rarest = {each: min(each.split(","), key=sizes.__getitem__) for each in set(self.labels)}
+        return [rarest[each] for each in self.labels]
+
+
+def label_table(joined: Sequence[str], names: Sequence[str]) -> NDArray[np.bool_]:
+    """Tell, as messages × names, which labels each message has. `joined` is as in a Corpus."""
+    distinct = {each: number for number, each in enumerate(dict.fromkeys(joined))}
+    table = np.array([[name in each.split(",") for name in names] for each in distinct], np.bool_)
+    return table.reshape(len(distinct), len(names))[[distinct[each] for each in joined]]
 
 
 def parse_sources(
@@ -123,14 +143,17 @@ def _read_source(corpus: Corpus, source: Source, tick: Callable[[], object]) -> 
 
 
 def label_of(value: str, renames: dict[str, str], place: str) -> str:
-    label = labels.meaning(renames.get(labels.tidy(value), value))
-    if label != CLEAN and not is_label(label):
-        raise DataError(
-            f"{place}: {label[:40]!r} cannot be a label, which names a queue's folder: use "
-            "letters, digits, _ and -, and not unsure or failed. Rename it with "
-            "--label VALUE=NAME, or choose another --label-column"
-        )
-    return label
+    """Return the label or labels that a value in the data stands for, as a Corpus holds them."""
+    parts = [value] if labels.tidy(value) in renames else labels.split_labels(value)
+    found = {labels.meaning(renames.get(labels.tidy(part), part)) for part in parts}
+    for label in sorted(found - {CLEAN}):
+        if not is_label(label):
+            raise DataError(
+                f"{place}: {label[:40]!r} cannot be a label, which names a queue's folder: use "
+                "letters, digits, _ and -, and not unsure or failed. Rename it with "
+                "--label VALUE=NAME, or choose another --label-column"
+            )
+    return ",".join(sorted(found - {CLEAN})) or CLEAN
 
 
 def _items(source: Source) -> Iterator[Item]:

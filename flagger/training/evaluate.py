@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from flagger.config import Config
 from flagger.decode.batch import Batch
 from flagger.errors import DataError, FlaggerError
-from flagger.message import CLEAN, FIXED_VERDICTS
+from flagger.message import CLEAN
 from flagger.model.file import encode_model, load_model
 from flagger.model.metadata import STARTER, Source, Thresholds, live_path
 from flagger.model.model import Model
@@ -57,6 +57,7 @@ class Evaluation(NamedTuple):
             "ranking_error": self.measurement.ranking_error,
             **{name: rate.share for name, rate in rates.items()},
             "intervals": {name: rate.interval for name, rate in rates.items()},
+            "labels": {n: f.as_json() for n, f in self.measurement.by_label().items()},
             "confusion": self.measurement.confusion(),
             "worst_mistakes": [mistake._asdict() for mistake in self.worst_mistakes(30)],
             "notes": self.notes,
@@ -103,10 +104,8 @@ def measure(model: Model, corpus: Corpus, thresholds: Thresholds | None = None) 
     """Return what a model says of a corpus, beside the corpus's own labels."""
     if not corpus.messages:
         raise DataError("there are no labelled messages to measure on")
-    names = tuple(dict.fromkeys([*model.verdicts, *corpus.sizes()]))
     prediction = model.predict(Batch.of(corpus.messages), thresholds)
-    truths = np.array([names.index(label) for label in corpus.labels])
-    return Measurement(names, truths, prediction.verdicts, prediction.scores)
+    return Measurement.of(prediction, model.metadata.labels, corpus.labels)
 
 
 def _replay(
@@ -117,7 +116,7 @@ def _replay(
 ) -> Evaluation:
     """Score each tenth of the messages with a model trained on all that arrived before it."""
     order = _arrival_order(corpus)
-    names = FIXED_VERDICTS + tuple(label for label in corpus.sizes() if label != CLEAN)
+    labels = [label for label in corpus.sizes() if label != CLEAN]
     bounds = np.unique(np.linspace(0, len(order), _REPLAY_STEPS + 1).astype(int))[1:].tolist()
     scored: list[int] = []
     parts, starter = [], load_model(STARTER)
@@ -126,15 +125,14 @@ def _replay(
         past = corpus.select(order[:start])
         if CLEAN in past.sizes() and len(past.sizes()) > 1:
             model = build(past, recipe, rates, starter=starter).model
-            measurement = measure(model, corpus.select(order[start:end]))
-            codes = np.array([names.index(name) for name in measurement.names])
-            parts.append(
-                (codes[measurement.truths], codes[measurement.verdicts], measurement.scores)
-            )
+            later = corpus.select(order[start:end])
+            prediction = model.predict(Batch.of(later.messages))
+            parts.append(Measurement.of(prediction, model.metadata.labels, later.labels, labels))
             scored += order[start:end]
     if not parts:
         raise DataError("in arrival order, no message comes after both clean and labelled ones")
-    measurement = Measurement(names, *map(np.concatenate, zip(*parts, strict=True)))
+    columns = zip(*(part[1:] for part in parts), strict=True)
+    measurement = Measurement(parts[0].names, *map(np.concatenate, columns))
     note = f"Replayed in arrival order with {len(parts)} models; the last is the one named."
     return Evaluation(model, model.metadata.thresholds, corpus.select(scored), measurement, [note])
 

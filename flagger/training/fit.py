@@ -30,7 +30,9 @@ class Examples(NamedTuple):
 
     counts: Counts
     classes: Ints
-    """Class 0 is clean."""
+    """Each message has one class, for its rarest label. Class 0 is clean."""
+    truths: NDArray[np.bool_]
+    """Messages × labels: which labels each has."""
     vectors: NDArray[np.float32] | None
 
 
@@ -38,7 +40,7 @@ class Fit(NamedTuple):
     """Holds a fitted classifier's weights, and how it scored the rows that it did not see."""
 
     coefficients: Doubles
-    """Kept features × labels: each label against clean."""
+    """Kept features × labels: each label against all messages without it."""
     intercepts: Doubles
     margins: Doubles
     """The margins are those of the held-out rows."""
@@ -48,30 +50,32 @@ def fit(recipe: Recipe, examples: Examples, weighting: Weighting, held_out: Ints
     """Fit on every row that is not held out."""
     terms = weighted_terms(recipe.features, examples.counts, weighting)
     parts = weighted_parts(examples.counts, weighting)
-    labels, classes = examples.classes.max(), np.delete(examples.classes, held_out)
+    labels, truths = examples.truths.shape[1], np.delete(examples.truths, held_out, axis=0)
     if not parts.shape[1]:
         return Fit(np.zeros((0, labels)), np.zeros(labels), np.zeros((len(held_out), labels)))
     seen = np.delete(np.arange(terms.shape[0]), held_out)
     regression = logistic_regression(recipe, len(examples.classes))
     if recipe.classifier.kind == "nearest":
-        rows = terms[seen] @ parts
+        rows, classes = terms[seen] @ parts, examples.classes[seen]
         margins = Index(rows, classes).search(terms[held_out] @ parts).margins()
         # No score uses these: they tell `flagger dictionary` which class favours a term.
         means = np.array(
             [rows[np.flatnonzero(classes == c)].mean(axis=0) for c in range(labels + 1)]
         )
-        return Fit(*_against_clean(means, np.zeros(labels + 1)), margins)
+        return Fit((means[1:] - means[0]).T, np.zeros(labels), margins)
+    head: Callable[[NDArray[np.bool_]], tuple[Doubles, float]]
+    vectors = None
     if recipe.classifier.kind == "naive-bayes":
-        coefficients, intercepts = _naive_bayes(recipe.classifier, terms[seen] @ parts, classes)
+        head = partial(_naive_bayes, recipe.classifier, (terms[seen] @ parts).astype(np.float64))
     elif examples.vectors is not None:
         vectors = examples.vectors[np.flatnonzero(weighting.scales)]
-        directions, intercepts = _logistic(regression, terms[seen] @ parts @ vectors, classes)
-        coefficients = vectors @ directions
+        head = partial(_logistic, regression, terms[seen] @ parts @ vectors)
     elif regression.dual and _are_too_many(terms, parts):
         head = partial(fit_factored, regression, terms, parts, seen)
-        coefficients, intercepts = _heads(head, classes)
     else:
-        coefficients, intercepts = _logistic(regression, terms[seen] @ parts, classes)
+        head = partial(_logistic, regression, terms[seen] @ parts)
+    heads, intercepts = map(np.array, zip(*map(head, truths.T), strict=True))
+    coefficients = heads.T if vectors is None else vectors @ heads.T
     return Fit(coefficients, intercepts, terms[held_out] @ (parts @ coefficients) + intercepts)
 
 
@@ -106,33 +110,15 @@ def fit_quietly(regression: LogisticRegression, *data: object) -> LogisticRegres
 
 
 def _logistic(
-    regression: LogisticRegression, rows: sparse.csr_array, classes: Ints
-) -> tuple[Doubles, Doubles]:
-    def head(targets: NDArray[np.bool_]) -> tuple[Doubles, float]:
-        fitted = fit_quietly(regression, rows, targets)
-        return fitted.coef_[0], fitted.intercept_[0]
-
-    return _heads(head, classes)
-
-
-def _heads(
-    head: Callable[[NDArray[np.bool_]], tuple[Doubles, float]], classes: Ints
-) -> tuple[Doubles, Doubles]:
-    # With one label a single head does; with more, each class has one against all the others.
-    targets = range(classes.max() + 1) if classes.max() > 1 else [1]
-    coefficients, intercepts = zip(*(head(classes == target) for target in targets), strict=True)
-    return _against_clean(np.array(coefficients), np.array(intercepts))
+    regression: LogisticRegression, rows: sparse.csr_array, targets: NDArray[np.bool_]
+) -> tuple[Doubles, float]:
+    fitted = fit_quietly(regression, rows, targets)
+    return fitted.coef_[0], fitted.intercept_[0]
 
 
 def _naive_bayes(
-    settings: Classifier, rows: sparse.csr_array, classes: Ints
-) -> tuple[Doubles, Doubles]:
+    settings: Classifier, rows: sparse.csr_array, targets: NDArray[np.bool_]
+) -> tuple[Doubles, float]:
     bayes = MultinomialNB(alpha=settings.alpha, fit_prior=settings.class_weights != "balanced")
-    bayes.fit(rows.astype(np.float64), classes)
-    return _against_clean(bayes.feature_log_prob_, bayes.class_log_prior_)
-
-
-def _against_clean(heads: Doubles, intercepts: Doubles) -> tuple[Doubles, Doubles]:
-    if len(heads) == 1:
-        return heads.T, intercepts
-    return (heads[1:] - heads[0]).T, intercepts[1:] - intercepts[0]
+    bayes.fit(rows, targets)
+    return np.diff(bayes.feature_log_prob_, axis=0)[0], np.diff(bayes.class_log_prior_)[0]

@@ -10,9 +10,11 @@ from scipy import sparse
 from flagger.decode.spans import Ints
 from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import HASHED, Hashed, short_hashes
-from flagger.features.term_buffer import FIRST_FIELD
+from flagger.features.term_buffer import FIRST_FIELD, SIGNAL
+from flagger.features.weighting import UNDIVIDED, groups_of
+from flagger.model.decision import decide
 from flagger.model.kernel import Doubles
-from flagger.model.model import Margins, Model, decide, scores_of
+from flagger.model.model import Margins, Model
 
 
 class HashedRows(NamedTuple):
@@ -50,27 +52,31 @@ class HashedRows(NamedTuple):
         squares = np.full(len(self.hashes), lengths is None, np.float32)
         if lengths is not None:
             squares[columns] = lengths**2
-        is_field = self.kinds >= FIRST_FIELD
-        totals = self.counts @ (squares[:, None] * np.c_[~is_field, is_field])
+        groups = groups_of(self.kinds)
+        totals = self.counts @ (squares[:, None] * np.equal.outer(groups, range(UNDIVIDED + 1)))
+        totals[:, UNDIVIDED] = 1
         rows = self.counts[:, columns]
         owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-        rows.data /= np.sqrt(totals[owners, is_field[columns][rows.indices].astype(int)])
+        rows.data /= np.sqrt(totals[owners, groups[columns][rows.indices]])
         return rows
 
     def scored(self, model: Model) -> Margins:
         """Return what `model.margins` would for the messages. The model must be adjustable."""
-        margins = []
-        for dictionary, lengths, weights in model.parts:
-            features, columns = self.find(dictionary)
-            known = None if lengths is None else lengths[features]
-            margins.append(self.normalised(columns, known) @ weights[features].astype(float))
-        margins[0] += model.bias
+        margins, by_signals = [], []
         is_mail = self.counts @ (self.kinds >= FIRST_FIELD) > 0
-        return Margins(np.hstack(margins), self.coverage, is_mail)
+        for dictionary, lengths, weights, mail_weights in model.parts:
+            features, columns = self.find(dictionary)
+            rows = self.normalised(columns, None if lengths is None else lengths[features])
+            for_text = weights[features].astype(float)
+            for_mail = for_text if mail_weights is None else mail_weights[features].astype(float)
+            for found, used in (margins, 1), (by_signals, self.kinds[columns, None] == SIGNAL):
+                either = rows @ (used * for_mail), rows @ (used * for_text)
+                found.append(np.where(is_mail[:, None], *either))
+        margins[0] += model.biases[is_mail.astype(int)]
+        return Margins(np.hstack(margins), self.coverage, np.hstack(by_signals), is_mail)
 
     def verdicts(self, model: Model) -> NDArray[np.str_]:
         """Return the name of each message's verdict."""
         cuts = model.metadata.thresholds
-        scores, likeliest = scores_of(model.logits(self.scored(model), cuts))
         names: NDArray[np.str_] = np.array(model.verdicts)
-        return names[decide(scores, likeliest, model.metadata.labels, cuts)]
+        return names[decide(model.logits(self.scored(model), cuts), model.metadata, cuts).verdicts]

@@ -13,7 +13,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from flagger.model.explain import strongest
 from flagger.training.evaluate import Evaluation
-from flagger.training.measures import Measurement
+from flagger.training.measures import LABEL_COLUMNS, Measurement
 
 _BINS = 25
 _TERMS = 15
@@ -42,6 +42,10 @@ def report_page(evaluation: Evaluation) -> str:
         summary=escape(f"{len(measurement.scores):,} messages; {evaluation.thresholds}."),
         notes="".join(f"<p class=note>{escape(note)}</p>" for note in evaluation.notes),
         figures=_table(("Figure", "Value, with its 95% interval"), measurement.figures().items()),
+        labels=_table(
+            ("Label", *map(str.capitalize, LABEL_COLUMNS)),
+            ((name, *figures.cells()) for name, figures in measurement.by_label().items()),
+        ),
         confusion=_table(
             ("Truth, verdict", *next(iter(confusion.values()))),
             ((truth, *row.values()) for truth, row in confusion.items()),

@@ -116,8 +116,11 @@ class _Retrain:
             self._reporter.say(reason := "With no correction to learn, the starter is live again.")
             return "replaced", reason
         self._reporter.say(f"Model {model.metadata.id} is live at {self._config.model}.")
-        if not self._stored and SPAM not in model.metadata.labels:
-            self._reporter.say("It has no label spam: the starter's no longer applies.")
+        for label in (
+            self._starter.metadata.labels if live and live.metadata.rests_on_starter else ()
+        ):
+            if label not in model.metadata.labels:
+                self._reporter.say(f"It has no label {label}: the starter's no longer applies.")
         counts = f"rows of sources: {len(corpus.labels):,}, corrections: {len(self._corrections):,}"
         return "replaced", " ".join([f"Built model {model.metadata.id} ({counts}).", *evidence])
 
@@ -141,9 +144,11 @@ class _Retrain:
             self._baseline = None  # it knows nothing of logs
         if self._baseline and corpus.messages:
             _refuse(list(gate.objections_to_data(self._baseline, corpus)))
-        keeps_spam = live is not None and live.metadata.least_coverage > 0
+        # Who trains on spam alone expects no other label, unless they have taught it.
+        taught = {SPAM, *(example.label for example in self._corrections)}
+        keeps = taught if live and live.metadata.least_coverage else set()
         trained = build(
-            corpus, recipe, self._rates, sources, reporter.fitting, self._starter, keeps_spam
+            corpus, recipe, self._rates, sources, reporter.fitting, self._starter, keeps
         )
         reporter.trained(corpus, trained)
         if not are_added:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from flagger.decode.spans import Ints
 from flagger.message import SPAM
 from flagger.model.kernel import Doubles
 from flagger.model.metadata import Calibration, Thresholds
@@ -54,41 +53,44 @@ def _fewest_for(rate: float) -> int:
 
 
 def fit_calibration(
-    margins: Doubles, labelled: NDArray[np.bool_], centred: bool = False
+    margins: Doubles, truths: NDArray[np.bool_], centred: bool = False
 ) -> Calibration:
-    """Calibrate by Platt's method, whose soft targets keep the slope finite if classes separate.
+    """Calibrate each label. If `centred`, a margin of 0 stays a score of 0.5."""
+    pairs = zip(margins.T, truths.T, strict=True)
+    return Calibration.joined([_fit_line(*pair, centred) for pair in pairs])
 
-    If `centred`, a margin of 0 stays a score of 0.5.
-    """
+
+def _fit_line(margins: Doubles, labelled: NDArray[np.bool_], centred: bool) -> tuple[float, float]:
+    """Use Platt's method, whose soft targets keep the slope finite if the classes separate."""
     positives, negatives = int(labelled.sum()), int((~labelled).sum())
     if min(positives, negatives) < _FEWEST_TO_CALIBRATE:
-        return Calibration()
+        return 1.0, 0.0
     targets = np.where(labelled, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    spread = float(margins.max(axis=1).std()) or 1.0
+    spread = float(margins.std()) or 1.0
     curve = fit_quietly(
         LogisticRegression(C=1e6, tol=1e-8, fit_intercept=not centred),
-        np.tile(margins.max(axis=1) / spread, 2)[:, None],
+        np.tile(margins / spread, 2)[:, None],
         np.repeat([1, 0], len(targets)),
         np.concatenate([targets, 1 - targets]),
     )
     slope, offset = float(curve.coef_[0, 0]) / spread, float(curve.intercept_[0])
-    return Calibration(round(slope, 9), round(offset, 9)) if slope > 1e-8 else Calibration()
+    return (round(slope, 9), round(offset, 9)) if slope > 1e-8 else (1.0, 0.0)
 
 
 def fit_thresholds(
-    scores: Doubles,
-    likeliest: Ints,
-    labelled: NDArray[np.bool_],
+    label_scores: Doubles,
+    truths: NDArray[np.bool_],
     labels: tuple[str, ...],
     rates: Mapping[str, float],
 ) -> tuple[Thresholds, list[str]]:
     """Return the cuts, and a note on each that had too few examples to be estimated."""
+    scores, labelled = label_scores.max(axis=1, initial=0), truths.any(axis=1)
     clean = scores[~labelled]
     upper, notes = {}, []
     for index, label in enumerate(labels):
         rate = false_positive_rate(label, rates)
-        cut = upper_cut(np.where(likeliest[~labelled] == index, clean, 0), rate)
-        if cut is None or labelled.sum() < _FEWEST_TO_CALIBRATE:
+        cut = upper_cut(label_scores[~labelled, index], rate)
+        if cut is None or truths[:, index].sum() < _FEWEST_TO_CALIBRATE:
             cut = DEFAULT_UPPER
             notes.append(
                 f"Too few examples to estimate the cut for {label} (it takes {_fewest_for(rate):,} "

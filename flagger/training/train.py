@@ -24,16 +24,17 @@ from flagger.features.weighting import (
     messages_with,
     occurrences,
 )
-from flagger.message import CLEAN, SPAM, Message
+from flagger.message import CLEAN, Message
+from flagger.model.decision import probabilities
 from flagger.model.file import with_id
 from flagger.model.kernel import Doubles
-from flagger.model.metadata import ModelMetadata, Source
-from flagger.model.model import Model, scores_of
+from flagger.model.metadata import ModelMetadata, Source, Thresholds
+from flagger.model.model import Model
 from flagger.model.remembered import NOTHING, Remembered
 from flagger.recipes import Features, Recipe
 from flagger.state.store import Example
-from flagger.training.blend import weighted_base
-from flagger.training.corpus import LEARNED, Corpus
+from flagger.training.blend import as_base, starter_logits, weigh_starter
+from flagger.training.corpus import LEARNED, Corpus, label_table
 from flagger.training.fit import Examples, fit
 from flagger.training.measures import Measurement, measure_at_cuts
 from flagger.training.thresholds import distrusted, fit_calibration, fit_thresholds
@@ -100,15 +101,19 @@ def train(
     keep: FeatureFilter | None = None,
     starter: Model | None = None,
 ) -> Trained:
-    """Fit and calibrate a model, with its spam on top of the `starter` if one is given.
+    """Fit and calibrate a model, on top of the `starter` if one is given and it helps.
 
     Stored examples are never held out.
     """
+    is_nearest, rarest = recipe.classifier.kind == "nearest", corpus.rarest_labels()
+    if is_nearest:
+        corpus = Corpus(corpus.messages, rarest, corpus.places)
     sizes = corpus.sizes()
     require_classes(sizes)
     labels = tuple(sizes)[1:]
-    number = {name: index for index, name in enumerate(sizes)}
-    classes = np.array([number[label] for label in corpus.labels])
+    truths, present = label_table(corpus.labels, labels), set(rarest)
+    number = {name: index for index, name in enumerate(filter(present.__contains__, sizes))}
+    classes = np.array([number[label] for label in rarest])
     features = with_stop_lists(recipe.features)
     tokeniser, batch = Tokeniser.of(features), Batch.of(corpus.messages)
     readings = tokeniser.readings(batch)
@@ -117,11 +122,11 @@ def train(
     vectors = None
     if features.vector_size:
         vectors = fit_vectors(features, tokeniser, readings, counts.dictionary)
-    examples = Examples(counts, classes, vectors)
+    examples = Examples(counts, classes, truths, vectors)
     groups = near_duplicate_groups(counts if tokeniser.rich else _word_counts(batch))
     is_sourced = np.array([place != LEARNED for place in corpus.places])
     folds = [fold[is_sourced[fold]] for fold in held_out_folds(groups, classes)]
-    folds = [fold for fold in folds if len(fold)]
+    folds = [fold for fold in folds if len(fold) and np.delete(truths, fold, 0).any(axis=0).all()]
 
     def frequencies_in(rows: Ints) -> Ints:
         return np.array([messages_with(counts, rows[classes[rows] == c]) for c in number.values()])
@@ -147,21 +152,21 @@ def train(
         )
 
     held_out = np.concatenate([every_row[:0], *folds])
-    labelled = classes[held_out] > 0
-    held_out_margins, base = np.vstack(margins), None
-    checksums = fingerprints(corpus.messages)
-    if starter and SPAM in labels:
-        own = held_out_margins[:, labels.index(SPAM)]
-        is_known = np.isin(checksums, starter.fingerprints)
-        base, added = weighted_base(starter, corpus, is_known, held_out, own)
-        own += added
-    trusted = ~distrusted(held_out_margins, labelled)
-    is_nearest = recipe.classifier.kind == "nearest"
-    calibration = fit_calibration(held_out_margins[trusted], labelled[trusted], is_nearest)
+    held_out_margins, truths = np.vstack(margins), truths[held_out]
+    checksums, base_weights = fingerprints(corpus.messages), {}
+    if starter:
+        theirs = starter_logits(
+            starter, [corpus.messages[n] for n in held_out], checksums[held_out]
+        )
+        base_weights = weigh_starter(theirs, held_out_margins, truths, labels)
+        for label, (source, weight) in base_weights.items():
+            held_out_margins[:, labels.index(label)] += weight * theirs[source]
+    trusted = ~distrusted(held_out_margins, truths.any(axis=1))
+    calibration = fit_calibration(held_out_margins[trusted], truths[trusted], is_nearest)
     logits = calibration.logits(held_out_margins)
-    scores, likeliest = scores_of(logits[trusted])
-    thresholds, notes = fit_thresholds(scores, likeliest, labelled[trusted], labels, rates)
-    if base:
+    cuts, notes = fit_thresholds(probabilities(logits[trusted]), truths[trusted], labels, rates)
+    rarest_first = () if is_nearest else tuple(sorted(labels, key=sizes.__getitem__))
+    if base_weights:
         notes.append("This model builds on the starter model.")
     metadata = ModelMetadata(
         recipe=recipe.name,
@@ -170,7 +175,9 @@ def train(
         labels=labels,
         intercepts=tuple(final.intercepts.tolist()),
         calibration=calibration,
-        thresholds=thresholds,
+        thresholds=Thresholds(cuts.upper, cuts.lower, rarest_first),
+        labels_compete=is_nearest,
+        base_weights=base_weights,
         examples=sizes,
         sources=tuple(sources),
     )
@@ -189,7 +196,7 @@ def train(
         (final.coefficients[order] * weighting.scales[kept, None]).astype(np.float32),
         np.unique(checksums),
         Remembered.of(corpus.messages, classes) if is_nearest else NOTHING,
-        base,
+        as_base(starter) if starter and base_weights else None,
     )
     measurement = measure_at_cuts(model.metadata, logits, [corpus.labels[row] for row in held_out])
     return Trained(with_id(model), measurement, held_out, groups, notes, logits, held_out[~trusted])

@@ -53,7 +53,7 @@ def cards(judge: Judge, found: Sequence[Found]) -> list[Card]:
 
 
 def _fill(card: Card, judge: Judge, message: Message) -> None:
-    explanation, headers = explain(judge.model, message), message.origin.headers
+    explanation, headers = explain(judge.model, message, judge.thresholds), message.origin.headers
     card.label = card.verdict if card.verdict in judge.labels else explanation.label
     card.headers = {
         name: header_text(headers[name][0]).encode(errors="replace").decode()[:300]

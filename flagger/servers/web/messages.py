@@ -33,6 +33,8 @@ class Verdict(msgspec.Struct):
     verdict: str
     score: float | None
     model: str
+    scores: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
+    labels: list[str] | msgspec.UnsetType = msgspec.UNSET
     error: str | msgspec.UnsetType = msgspec.UNSET
     rule: str | msgspec.UnsetType = msgspec.UNSET
     correction: bool | msgspec.UnsetType = msgspec.UNSET

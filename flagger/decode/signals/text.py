@@ -1,0 +1,142 @@
+"""The signals of links in a text that is no mail. Only a text with a link costs any Python."""
+
+import itertools
+from collections.abc import Iterator
+from functools import lru_cache
+from operator import itemgetter
+
+import numpy as np
+
+from flagger.decode.batch import Batch
+from flagger.decode.signals import brands, signal_line
+from flagger.decode.signals.hosts import Host, describe_host, has_familiar_ending
+from flagger.decode.spans import Bytes, Ints, Spans, pack
+from flagger.jit import at, kernel, step
+
+_MOST_HOSTS = 32
+_HOST_BYTES = 253
+_BYTES_SEARCHED = 2000
+_IN_HOST = np.array([chr(byte).isalnum() or chr(byte) in "-." for byte in range(256)])
+_IN_HOST[0x80:] = False
+_DOT, _SLASH = b"./"
+
+
+def with_link_signals(batch: Batch) -> Batch:
+    """Return the batch with a line of signals as the fields of each text that has a link."""
+    texts, fields = batch.texts, batch.fields
+    room = min(_MOST_HOSTS * len(texts.ends), int((texts.ends - texts.starts).sum()) // 4)
+    found = np.empty((3, room + 1), np.int64)
+    if not (count := _find_hosts(texts, fields, found)):
+        return batch
+    rows, hosts = found[0, :count].tolist(), Spans(texts.data, *found[1:, :count]).items()
+    known = list(map(_line_whatever_the_text, hosts))
+    lines = {row: line for row, line in zip(rows, known, strict=True) if line}
+    # These come second, so that adding a well-known link hides no other.
+    others = itertools.compress(zip(rows, hosts, strict=True), [line is None for line in known])
+    for row, group in itertools.groupby(others, itemgetter(0)):
+        text = texts.item(row)[:_BYTES_SEARCHED].decode(errors="replace")
+        signals = (each for _, host in group for each in _link_signals(_host(host), text))
+        lines[row] = signal_line(dict.fromkeys(signals)).encode()
+    added, places = pack(list(lines.values())), list(lines)
+    kept = fields.data[: fields.ends.max()]
+    starts, ends = fields.starts.copy(), fields.ends.copy()
+    starts[places], ends[places] = added.starts + len(kept), added.ends + len(kept)
+    data = np.concatenate([kept, added.data])
+    data.flags.writeable = False  # as all other texts are, which spares compiling kernels twice
+    return batch._replace(fields=Spans(data, starts, ends))
+
+
+def _link_signals(host: Host, text: str) -> Iterator[str]:
+    yield "link-unknown"
+    yield from (f"link-{trait}" for trait in host.traits)
+    words = " ".join(word for word in text.split() if host.domain not in word.lower())
+    if named := brands.named_in(words):
+        yield f"link-not-the-brands={named[0]}"
+    elif len(host.name) > 3 and host.name in "".join(brands.words_of(words)):
+        yield "link-named"
+
+
+def _host(written: bytes) -> Host:
+    return describe_host(written.decode(errors="replace").strip("/").lower())
+
+
+@lru_cache(1 << 14)
+def _line_whatever_the_text(written: bytes) -> bytes | None:
+    """Return b"" if this is no link, and None if its signals depend on the text around it."""
+    name = written.decode(errors="replace").lower()
+    ending = name.strip("/").rpartition(".")[2]
+    if ending.isdigit():
+        # Without a slash, a version number is likelier than an address.
+        is_link = name.count(".") == 3 and "/" in name
+    elif name.startswith(("/", "www.")) or (name.endswith("/") and ending.isalpha()):
+        is_link = True
+    else:
+        # "Done.It works" only lacks a blank.
+        is_link = has_familiar_ending(name) and not written.rpartition(b".")[2].istitle()
+    if not is_link:
+        return b""
+    host = _host(written)
+    return signal_line([f"link-{host.traits[0]}"]).encode() if host.is_trusted else None
+
+
+@kernel
+def _find_hosts(texts: Spans, fields: Spans, found: Ints) -> int:
+    """Write the row, start and end of each word that may be a host, and return their number."""
+    data, count = texts.data, 0
+    for row in range(len(texts.ends)):
+        first, last = texts.starts[row], texts.ends[row]
+        if fields.ends[row] > fields.starts[row] or not _has_inner_dot(data, first, last):
+            continue
+        most, dot = min(count + _MOST_HOSTS, found.shape[1]), first + 1
+        while dot < last - 2 and count < most:
+            if data[at(dot)] == _DOT and _is_inner_dot(data, dot):
+                start, dot, is_host = _word_around(data, first, dot, last)
+                found[0, count], found[1, count], found[2, count] = row, start, dot
+                count += is_host
+            dot += 1
+    return count
+
+
+@step
+def _has_inner_dot(data: Bytes, first: int, last: int) -> bool:
+    has_one = False
+    for place in range(first + 1, last - 2):
+        has_one |= (data[at(place)] == _DOT) & _is_inner_dot(data, place)
+    return has_one
+
+
+@step
+def _is_inner_dot(data: Bytes, place: int) -> bool:
+    return bool((data[at(place - 1)] >= ord("0")) & (data[at(place + 1)] >= ord("0")))
+
+
+@step
+def _word_around(data: Bytes, first: int, dot: int, last: int) -> tuple[int, int, bool]:
+    """Return a dotted word's bounds, with the slash on either side that makes it a link."""
+    start, end, floor = dot, dot + 1, max(first, dot - _HOST_BYTES)
+    while start > floor and _IN_HOST[data[at(start - 1)]] and data[at(start - 1)] != _DOT:
+        start -= 1
+    # Korean text runs up to a link without a blank, so only a whole label may be in Hangul.
+    if start == dot:
+        while start > floor and data[at(start - 1)] >= 0x80:
+            start -= 1
+    while end < last and _IN_HOST[data[at(end)]] and not _ends_word(data, end, last):
+        end += 1
+    has_scheme = start - 1 > first and data[at(start - 1)] == _SLASH == data[at(start - 2)]
+    has_path = end < last and data[at(end)] == _SLASH
+    is_address = (start > first and data[at(start - 1)] == ord("@")) or (
+        end < last and data[at(end)] == ord("@")
+    )
+    is_named = data[at(end - 1)] >= ord("A") and data[at(end - 2)] >= ord("A") and end > dot + 2
+    is_host = start < dot and end - start <= _HOST_BYTES and (has_scheme or not is_address)
+    return start - has_scheme, end + has_path, is_host and (is_named or has_scheme or has_path)
+
+
+@step
+def _ends_word(data: Bytes, place: int, last: int) -> bool:
+    """A dot that no letter or digit follows is punctuation."""
+    if data[at(place)] != _DOT:
+        return False
+    return bool(
+        place + 1 == last or not _IN_HOST[data[at(place + 1)]] or data[at(place + 1)] == _DOT
+    )
