@@ -195,7 +195,7 @@ def count_faults(mails, connections=500):
         for number, reply in enumerate(exchange(port, requests, connections, port == HTTP)):
             try:
                 wrong += not agrees(reply, expected[number])
-            except (AssertionError, ValueError):
+            except AssertionError, ValueError:
                 missing += 1
         print(
             f"{name}, {connections} connections, {len(mails):,} mails: "

@@ -61,7 +61,7 @@ PAIRS = ("conda_game_chat", "olid"), ("kodoli", "ko_curse")
 
 @cache
 def rows_of(folder, name, half):
-    """Return a source's rows. Of an old corpus, `tuning` is the training half, and else the test."""
+    """Return a source's rows. An old corpus gives its test half, unless this is `tuning`."""
     if name not in OLD:
         rows = list(corpora.present(folder, name))
         parity = {"tuning": [0], "unseen": [1]}.get(half, [0, 1])
@@ -153,7 +153,7 @@ def first_day(folder, pool, half, with_peers):
 
 
 def harmless_kinds(folder, model, half):
-    """Print the share of each of hatecheck's kinds that is flagged, and return the harmless ones'."""
+    """Print the share flagged of each of hatecheck's kinds, and return that of all harmless."""
     rows, shares = rows_of(folder, "hatecheck", half), defaultdict(list)
     for row, verdict in zip(rows, judged(model, rows)[1], strict=True):
         for kind in ["all hateful"] if row["is_bad"] else [row["kind"], "all harmless"]:

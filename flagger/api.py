@@ -20,6 +20,9 @@ from flagger.model.file import encode_model, load_model
 from flagger.model.metadata import STARTER
 from flagger.recipes import find_recipe
 from flagger.state import model_store
+lazy from flagger.decode.mail import read_message
+lazy from flagger.training.build import build
+lazy from flagger.training.corpus import Corpus, label_of
 
 Text = str | bytes | None
 
@@ -89,8 +92,6 @@ def train(
     texts: Iterable[Text], labels: Iterable[object], recipe: str = "default", **settings: Any
 ) -> Model:
     """Fit and calibrate a model. Labels mean what they mean to `flagger retrain`."""
-    from flagger.training.build import build
-    from flagger.training.corpus import Corpus, label_of
 
     chosen = find_recipe(recipe).with_settings(settings)
     messages = list(map(_as_message, as_column(texts)))
@@ -134,7 +135,7 @@ def batch_of(texts: Iterable[Text]) -> Batch:
     column = as_column(texts)
     try:
         return Batch.of_texts(pack(list(map(str.encode, column))))
-    except (TypeError, UnicodeError):
+    except TypeError, UnicodeError:
         return Batch.of(list(map(_as_message, column)))
 
 
@@ -142,8 +143,6 @@ def _as_message(text: object) -> Message:
     if isinstance(text, str):
         return Message(text.encode(errors="replace"))
     if isinstance(text, bytes):
-        from flagger.decode.mail import read_message
-
         return read_message(text)
     if _is_missing(text):
         return Message(b"")  # pandas reads an empty cell as NaN

@@ -5,10 +5,11 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
+lazy import yaml
 
 from flagger.decode.charsets import decode_saved
 from flagger.decode.labels import meaning
@@ -16,9 +17,6 @@ from flagger.decode.options import ReadOptions, options_for
 from flagger.errors import ConfigError, Unreadable, describe
 from flagger.message import FIXED_VERDICTS, SPAM
 from flagger.recipes import Classifier, Features
-
-if TYPE_CHECKING:
-    import yaml
 
 # Each description completes "must be ...".
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
@@ -215,12 +213,11 @@ def default_config_text() -> str:
 
 
 class _Wrong(Exception):
-    def __init__(self, node: "yaml.Node", problem: str) -> None:
+    def __init__(self, node: yaml.Node, problem: str) -> None:
         super().__init__(f"line {node.start_mark.line + 1}: {problem}")
 
 
 def _read(file: Path) -> Settings:
-    import yaml
 
     try:
         # YAML's own types are skipped, so that a label may be `no` or `1`.
@@ -234,7 +231,7 @@ def _read(file: Path) -> Settings:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
         raise ConfigError(f"{file}, line {line}: not valid YAML: {error.problem}{hint}") from None
-    except (yaml.YAMLError, RecursionError, Unreadable):
+    except yaml.YAMLError, RecursionError, Unreadable:
         raise ConfigError(f"{file}: not YAML text; save it as UTF-8") from None
     except _Wrong as error:
         raise ConfigError(f"{file}, {error}") from None
@@ -244,11 +241,11 @@ def _read(file: Path) -> Settings:
     return settings
 
 
-def _is_null(node: "yaml.Node") -> bool:
+def _is_null(node: yaml.Node) -> bool:
     return node.tag.endswith(":null")
 
 
-def _convert(node: "yaml.Node", kind: Any, place: str) -> Any:
+def _convert(node: yaml.Node, kind: Any, place: str) -> Any:
     if type(None) in get_args(kind):
         kind = get_args(kind)[0]
     if isinstance(kind, type) and issubclass(kind, Section):
@@ -267,7 +264,7 @@ def _convert(node: "yaml.Node", kind: Any, place: str) -> Any:
         return tuple(_convert(item, get_args(kind)[0], place) for item in items)
     try:
         return msgspec.convert(node.value, kind, strict=False)
-    except (msgspec.ValidationError, UnicodeError):
+    except msgspec.ValidationError, UnicodeError:
         is_choice = get_origin(kind) is Literal
         valid = (
             f"one of {', '.join(get_args(kind))}" if is_choice else get_args(kind)[-1].description
@@ -276,7 +273,7 @@ def _convert(node: "yaml.Node", kind: Any, place: str) -> Any:
         raise _Wrong(node, f"{place} must be {valid}, not {found}") from None
 
 
-def _convert_section(node: "yaml.Node", section: type, place: str) -> dict[str, Any]:
+def _convert_section(node: yaml.Node, section: type, place: str) -> dict[str, Any]:
     kinds = get_type_hints(section, include_extras=True)
     values = {}
     for key, (key_node, value) in _entries(node, place or "the config").items():
@@ -289,7 +286,7 @@ def _convert_section(node: "yaml.Node", section: type, place: str) -> dict[str, 
     return values
 
 
-def _entries(node: "yaml.Node", place: str) -> "dict[str, tuple[yaml.Node, yaml.Node]]":
+def _entries(node: yaml.Node, place: str) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     if not node.tag.endswith(":map"):
         raise _Wrong(node, f"{place} must be a mapping of `key: value` pairs")
     entries = {}

@@ -44,7 +44,7 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile an entry point. It releases the GIL, and may not allocate."""
     compiled = numba.njit(function, nogil=True, error_model="numpy", _nrt=False)
     with contextlib.suppress(RuntimeError):
@@ -52,7 +52,7 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call."""
     options: dict[str, Any] = {
         "no_cpython_wrapper": True,

@@ -57,7 +57,7 @@ class Recipe(msgspec.Struct, frozen=True):
     features: Features
     classifier: Classifier = Classifier()
 
-    def with_settings(self, settings: Mapping[str, Any]) -> "Recipe":
+    def with_settings(self, settings: Mapping[str, Any]) -> Recipe:
         """Override settings of either kind, by name."""
         features, classifier = map(msgspec.structs.asdict, (self.features, self.classifier))
         for name, value in settings.items():
@@ -72,7 +72,7 @@ class Recipe(msgspec.Struct, frozen=True):
             raise ConfigError(f"bad setting: {error}".replace("$.", "")) from None
         return Recipe(self.name, *changed)._checked()
 
-    def _checked(self) -> "Recipe":
+    def _checked(self) -> Recipe:
         features = self.features
         if features.ngrams[0] > features.ngrams[1]:
             raise ConfigError("ngrams must be [shortest, longest]")

@@ -70,7 +70,7 @@ class Vectorizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             np.maximum, (_weights(features, counts, frequencies, kept, each) for each in targets)
         )
         chosen = counts.dictionary.select(terms := np.flatnonzero(kept))
-        names = list(map(_name, chosen.kinds.tolist(), chosen.spellings()))
+        names = list(map(_name, chosen.kinds.tolist(), chosen.spellings(), strict=False))
         order = np.array(sorted(range(len(names)), key=names.__getitem__))
         dictionary = chosen.select(order)
         ordered = weighting.Weighting(*weights[:, terms[order]])

@@ -11,7 +11,7 @@ import queue
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import IO, Any, Generic, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from flagger.disk import widen_pipe
 from flagger.errors import FlaggerError
@@ -48,7 +48,7 @@ class _Process(NamedTuple):
             self.questions.close()
 
 
-class Workers(Generic[Result]):
+class Workers[Result]:
     """Runs `job` in `count` other processes, for as many threads of this one."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Workers(Generic[Result]):
             try:
                 _send(arguments, process.questions)
                 answer: Result = pickle.load(process.answers)
-            except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            except BrokenPipeError, EOFError, pickle.UnpicklingError:
                 process.end()
                 process = None
                 raise WorkerDied("a worker process died") from None

@@ -2,13 +2,12 @@
 
 import bz2
 import gzip
-import importlib
 import io
 import json
 import lzma
-import sys
 import tarfile
 import zipfile
+from compression import zstd
 from pathlib import Path
 
 import pytest
@@ -28,9 +27,6 @@ from flagger.decode.json_text import record_message, record_text
 from flagger.decode.options import ReadOptions, options_for
 from flagger.errors import Unreadable
 
-zstd = importlib.import_module(
-    "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-)
 PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd.compress]
 ENVELOPE = b"From a@example.com Sat Jan  2 10:00:00 2027\n"
 VERDICT = {"verdict": "clean", "score": 0.0, "model": "0"}
@@ -85,7 +81,7 @@ def workbook(**sheets):
             links("worksheet", [f"worksheets/{n}.xml" for n in sheets]),
         )
         for name, rows in sheets.items():
-            data = "".join(map(row, rows, rows.values()))
+            data = "".join(map(row, rows, rows.values(), strict=False))
             book.writestr(
                 f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{data}</sheetData></worksheet>"
             )

@@ -196,7 +196,7 @@ def test_500_connections_at_once_each_get_their_own_answer(model, daemon):
             writer.close()
         return answers
 
-    assert all(map(bytes.__contains__, asyncio.run(ask_all()), scores))
+    assert all(map(bytes.__contains__, asyncio.run(ask_all()), scores, strict=False))
 
 
 IMPATIENT = """

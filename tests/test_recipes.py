@@ -51,6 +51,11 @@ def test_rows_equal_scikit_learns(seen, unseen, unit, ngrams, weighting, stop_wo
     np.testing.assert_allclose(ours.transform(seen + unseen).toarray(), expected, atol=1e-12)
 
 
+def needs_its_extra(recipe):
+    if RECIPES[recipe].features.vector_size:
+        pytest.importorskip("gensim", reason="gensim has no build for this Python")
+
+
 @pytest.mark.parametrize(
     "recipe, changes",
     [
@@ -62,6 +67,7 @@ def test_rows_equal_scikit_learns(seen, unseen, unit, ngrams, weighting, stop_wo
     ],
 )
 def test_the_kernel_equals_scikit_learn_on_the_vectorizers_rows(columns, recipe, changes):
+    needs_its_extra(recipe)
     texts, labels = columns
     unseen = ["free free lunch, the cashier", "", "무료 점심"]
     model = flagger.train(texts, labels, recipe, **changes)
@@ -73,6 +79,7 @@ def test_the_kernel_equals_scikit_learn_on_the_vectorizers_rows(columns, recipe,
 
 @pytest.mark.parametrize("recipe", list(RECIPES)[1:-1])
 def test_every_recipe_works_in_every_command(columns, recipe):
+    needs_its_extra(recipe)
     texts, labels = columns
     with open("data.csv", "w") as table:
         csv.writer(table).writerows(zip(labels * 20, texts * 20, strict=True))

@@ -133,7 +133,7 @@ def test_a_crash_at_any_step_of_a_decision_loses_and_repeats_nothing(model, daem
         server = daemon("--model", model, "--http", "0", "--no-inbox", command=dying)
         try:
             survived = decide(server, next(listed(server))["id"], "clean")
-        except (HTTPException, ConnectionError):
+        except HTTPException, ConnectionError:
             survived = False
         server.kill()
         maildir(f"box{step}")

@@ -40,18 +40,20 @@ class Head(NamedTuple):
     cost: float
     least_contrast: float
     subword_weight: float
+    korean_odds: float
+    """Labelled Korean messages count so many times, which lets both languages share a cut."""
 
 
 # These were chosen on the tuning halves of left-out sources, and are the same for every build.
 HEADS = {
-    "flagged": Head(FLAGGED, 20, 1, 1),
-    "text_spam": Head(SPAM, 60, 5, 0.4),
-    "mail_spam": Head(SPAM, 60, 100, 0.5),
+    "flagged": Head(FLAGGED, 20, 1, 1, 0.55),
+    "text_spam": Head(SPAM, 60, 5, 0.4, 3),
+    "mail_spam": Head(SPAM, 60, 100, 0.5, 1),
 }
-CUTS = Thresholds({FLAGGED: 0.55, SPAM: 0.82}, 0.35)
+CUTS = Thresholds({FLAGGED: 0.51, SPAM: 0.87}, 0.42)
 # With their whole weight, signals would leave the words of the written fraud nothing to explain.
 SIGNALS_WHILE_FITTING = 0.3
-LEAST_COVERAGE, LEAST_FOREIGN_LOGIT = 0.6, -0.5
+LEAST_COVERAGE, LEAST_FOREIGN_LOGIT = 0.6, -0.2
 FEWEST_MESSAGES = {WORD: 5, PHRASE: 20, SUBWORD: 40, SHAPE: 20}
 FOLDS = 3
 
@@ -59,6 +61,7 @@ FOLDS = 3
 _KEPT = re.compile(
     r"(?!.*\d{3})[ -~£€₹\u1100-\u11ff\u3131-\u318e\u2190-\u2bff\U0001f300-\U0001faff]+"
 )
+_HANGUL = re.compile("[가-힣]")
 # Shapes with capitals or punctuation tell corpora apart. Those of numbers and prices do not.
 _NUMBER = re.compile(r"[*$+(]?0[0.,()-]*[%aH]?")
 # Parts of links and subject lines, which tell how a corpus was collected and little else.
@@ -76,6 +79,7 @@ class Pool:
         self.groups = near_duplicate_groups(counts)
         self.sources = np.array([row.source for row in rows])
         self.labels = np.array([row.label for row in rows])
+        self.is_korean = np.array([bool(_HANGUL.search(r.message.text.decode())) for r in rows])
         self.counts = counts
         found = weighting.messages_with(counts, np.arange(len(rows)))
         self.is_allowed = found >= min(FEWEST_MESSAGES.values())
@@ -85,7 +89,7 @@ class Pool:
             counts.dictionary.kinds[terms],
             counts.dictionary.select(terms).spellings(),
         )
-        self.is_allowed[terms] = list(map(_is_allowed, kinds.tolist(), spellings))
+        self.is_allowed[terms] = list(map(_is_allowed, kinds.tolist(), spellings, strict=False))
         self.signals = {
             s: t for t, k, s in zip(terms, kinds, spellings, strict=True) if k == SIGNAL
         }
@@ -156,6 +160,7 @@ class Pool:
                 costs[rows] = getattr(counts_for, name) * shares[rows] / np.sqrt(size)
         # A message with the other label may have this one too, unmarked.
         costs[~targets & (self.labels != CLEAN)] *= 0.3
+        costs[targets & self.is_korean] *= head.korean_odds
         sides = [self._sums(side * costs / costs[side].sum()) for side in (targets, ~targets)]
         contrast = np.abs(np.diff(np.log(np.array(sides) + 1e-4), axis=0)[0])
         scales = plain.lengths * (1 + contrast / head.least_contrast) * (kinds != SIGNAL)

@@ -37,13 +37,13 @@ class Source(NamedTuple):
 
 SOURCES = {
     # Mail
-    "spamassassin": Source(1.5, 2, 0),
-    "csdmc": Source(1.5, 2, 0),
-    "enron123": Source(3, 1, 0),
+    "spamassassin": Source(1.5, 2, 0.2),
+    "csdmc": Source(1.5, 2, 0.2),
+    "enron123": Source(3, 1, 0.2),
     "cwl_spam": Source(1, 1, 0),
-    "commercial": Source(3, 2, 0),
+    "commercial": Source(3, 2, 0.2),
     "shipping_notices": Source(3, 2, 0),
-    "list_blinux": Source(1, 1, 0),
+    "list_blinux": Source(1, 1, 0.2),
     "maintenance_notices": Source(1, 1, 0, False),
     "bounces": Source(1, 1, 0, False),
     "mail_templates": Source(1, 1, 0, False),
@@ -85,7 +85,7 @@ SOURCES = {
     "written/mail-en-notices": Source(4, 3, 0),
     "written/mail-en-promotions": Source(4, 3, 0),
     "written/mail-en-work": Source(4, 3, 0),
-    "written/mail-ko": Source(5, 3, 0),
+    "written/mail-ko": Source(5, 3, 0.2),
     "written/sms-en": Source(0.5, 8, 0.3),
     "written/sms-ko": Source(0.5, 6, 0.3),
     "written/chat-en": Source(0, 2, 2),

@@ -29,7 +29,7 @@ PRIORS = {
     },
     "link-not-the-brands": 1.2,
     "link-named": -1.2,
-    "mail": -0.9,
+    "mail": -0.6,
     "no-sender": 0.6,
     "free-mail": 0.4,
     "free-mail-as-organisation": 1.2,

@@ -8,6 +8,8 @@ from flagger.cli import options
 from flagger.cli.terminal import warn, write_out
 from flagger.config import load_config
 from flagger.message import EVERYONE
+lazy from flagger.cli import checking
+lazy from flagger.judge.live import load_judge
 
 
 @click.command("check")
@@ -29,8 +31,6 @@ def command(
     model: Path | None,
 ) -> None:
     """Score files, folders, mboxes or the rows of a table. Moves nothing."""
-    from flagger.cli import checking
-    from flagger.judge.live import load_judge
 
     loaded = load_config(config, model=model, text_fields=text_fields)
     view = checking.as_json if as_json else checking.as_text

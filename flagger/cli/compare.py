@@ -10,6 +10,10 @@ import click
 from flagger.cli import options
 from flagger.config import load_config
 from flagger.recipes import RECIPES, find_recipe
+lazy from flagger.cli.terminal import Console
+lazy from flagger.training.corpus import parse_sources, read_corpus
+lazy from flagger.training.evaluate import compare
+lazy from flagger.workers import worker_count
 
 _COLUMNS: dict[str, Callable[[Any], str]] = {
     "accuracy": "{:.1%}".format,
@@ -39,11 +43,6 @@ def command(
     """Cross-validate the recipes on labelled data. A SOURCE is as for `retrain`."""
     loaded = load_config(config, model=model, text_fields=text_fields)
     recipes = [find_recipe(name) for name in names or RECIPES if names or name != "logs"]
-
-    from flagger.cli.terminal import Console
-    from flagger.training.corpus import parse_sources, read_corpus
-    from flagger.training.evaluate import compare
-    from flagger.workers import worker_count
 
     console = Console(to_stderr=as_json)
     corpus = read_corpus(parse_sources(loaded, specs, **reading), console.read_one)

@@ -1,7 +1,7 @@
 """`corrections`: lists and exports what was taught, and reads an export back."""
 
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import click
 
@@ -9,9 +9,11 @@ from flagger.cli import options
 from flagger.cli.options import sharing_corrections
 from flagger.cli.terminal import harmless, write_out
 from flagger.config import load_config
-
-if TYPE_CHECKING:
-    from flagger.state.database import Correction
+lazy from flagger.message import Message
+lazy from flagger.state import store
+lazy from flagger.state.database import Correction
+lazy from flagger.state.likeness import author_of
+lazy from flagger.state.store import exported, imported, shown_date
 
 _SHOWN_CHARS = 80
 
@@ -27,8 +29,6 @@ def command(
     as_json: bool, export: IO[bytes] | None, user: str | None, config: Path | None, **flags: Any
 ) -> None:
     """List what was taught, by whom and when, the oldest first."""
-    from flagger.state import store
-    from flagger.state.store import exported, imported
 
     if export and (as_json or user):
         raise click.UsageError("--import goes without --json and --user")
@@ -43,10 +43,7 @@ def command(
         write_out(exported(correction) if as_json else _line(correction))
 
 
-def _line(correction: "Correction") -> bytes:
-    from flagger.message import Message
-    from flagger.state.likeness import author_of
-    from flagger.state.store import shown_date
+def _line(correction: Correction) -> bytes:
 
     when = shown_date(correction.time)
     author = author_of(Message(correction.text, correction.fields))[:_SHOWN_CHARS]

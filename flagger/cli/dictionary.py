@@ -8,6 +8,9 @@ import click
 from flagger.cli import options
 from flagger.cli.terminal import harmless, write_out
 from flagger.config import load_config
+lazy from flagger.model import explain
+lazy from flagger.model.file import load_model
+lazy from flagger.model.metadata import live_path
 
 
 @click.command("dictionary")
@@ -19,9 +22,6 @@ def command(
     strongest: bool, top: int, as_json: bool, config: Path | None, model: Path | None
 ) -> None:
     """List the model's most frequent terms, with their counts, idf and weights."""
-    from flagger.model import explain
-    from flagger.model.file import load_model
-    from flagger.model.metadata import live_path
 
     live = load_model(live_path(load_config(config, model=model)))
     labels = live.metadata.labels

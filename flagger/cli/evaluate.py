@@ -8,6 +8,11 @@ import click
 
 from flagger.cli import options
 from flagger.config import load_config
+lazy from flagger.cli.terminal import Console, evaluation_lines
+lazy from flagger.disk import private_opener
+lazy from flagger.training.corpus import parse_sources
+lazy from flagger.training.evaluate import evaluate
+lazy from flagger.training.report import report_page
 
 
 @click.command("evaluate")
@@ -35,12 +40,6 @@ def command(
 ) -> None:
     """Measure a model on labelled data. A SOURCE is as for `retrain`."""
     loaded = load_config(config, model=model, text_fields=text_fields)
-
-    from flagger.cli.terminal import Console, evaluation_lines
-    from flagger.disk import private_opener
-    from flagger.training.corpus import parse_sources
-    from flagger.training.evaluate import evaluate
-    from flagger.training.report import report_page
 
     console = Console(to_stderr=as_json)
     evaluation = evaluate(loaded, parse_sources(loaded, specs, **reading), replay, console)

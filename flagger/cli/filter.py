@@ -8,6 +8,11 @@ from flagger.cli import options
 from flagger.cli.terminal import warn
 from flagger.config import load_config
 from flagger.errors import FlaggerError, TryAgain, describe
+lazy from flagger.daemon.filtering import filter_lines
+lazy from flagger.disk import write_all
+lazy from flagger.judge.live import load_judge
+lazy from flagger.judge.marks import pass_through, recipient
+lazy from flagger.judge.sampling import sampler_for
 
 
 @click.command("filter")
@@ -31,8 +36,6 @@ def command(
     if format != "mail" and user is not None:
         raise click.UsageError("--user goes with --format mail")
     if format != "mail":
-        from flagger.daemon.filtering import filter_lines
-
         loaded = load_config(config, model=model, format=format, **flags)
         filter_lines(loaded, only, warn)
     elif only:
@@ -42,10 +45,6 @@ def command(
 
 
 def _filter_mail(config: Path | None, model: Path | None, user: str | None) -> None:
-    from flagger.disk import write_all
-    from flagger.judge.live import load_judge
-    from flagger.judge.marks import pass_through, recipient
-    from flagger.judge.sampling import sampler_for
 
     try:
         loaded = load_config(config, model=model)

@@ -12,6 +12,13 @@ from flagger.cli.options import sharing_corrections
 from flagger.config import Config, load_config
 from flagger.errors import Unreadable
 from flagger.message import EVERYONE, Message
+lazy from flagger.decode.files import STDIN, Item, read_file
+lazy from flagger.decode.folders import files_of
+lazy from flagger.decode.json_text import parse_json, record_text
+lazy from flagger.decode.labels import label_to_teach
+lazy from flagger.decode.options import options_for
+lazy from flagger.state import store
+lazy from flagger.state.store import teachable
 
 _paths = click.argument("paths", nargs=-1, metavar="PATH...")
 _texts = click.option("--text", "texts", multiple=True, help="The message itself. Repeatable.")
@@ -33,8 +40,6 @@ def command(
     **flags: Any,
 ) -> None:
     """Correct a verdict: at once, and for the next retrain. A PATH of - is stdin."""
-    from flagger.decode.labels import label_to_teach
-    from flagger.state import store
 
     name = label_to_teach(label)
     loaded = load_config(config, **flags)
@@ -58,7 +63,6 @@ def forget(
     **flags: Any,
 ) -> None:
     """Erase a learned message. Its influence on the model ends at the next retrain."""
-    from flagger.state import store
 
     loaded = load_config(config, **flags)
     with sharing_corrections(loaded):
@@ -67,10 +71,6 @@ def forget(
 
 
 def _messages(config: Config, paths: tuple[str, ...], texts: tuple[str, ...]) -> Iterator[Message]:
-    from flagger.decode.files import STDIN, Item, read_file
-    from flagger.decode.folders import files_of
-    from flagger.decode.options import options_for
-    from flagger.state.store import teachable
 
     if not paths and not texts:
         raise click.UsageError("name a PATH, or - for stdin, or give --text")
@@ -94,7 +94,6 @@ def _is_empty(message: Message | Unreadable) -> bool:
 
 def _text_of_line(line: bytes) -> bytes:
     """The line itself, unless it is a journal record."""
-    from flagger.decode.json_text import parse_json, record_text
 
     with contextlib.suppress(Unreadable):
         if isinstance(record := parse_json(line), dict) and "MESSAGE" in record:

@@ -11,13 +11,17 @@ import click
 from flagger.config import Config, LineFormat, seconds_in
 from flagger.errors import FlaggerError
 from flagger.message import user_name
+lazy from flagger.model.metadata import live_path
+lazy from flagger.redis import publication
+lazy from flagger.redis.connection import BrokerError, shards
+lazy from flagger.redis.sharing import share
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def common(command: Command) -> Command:
+def common[Command: Callable[..., Any]](command: Command) -> Command:
     """Add `--config` and `--model` to a command."""
     config = click.option("--config", type=PATH, metavar="FILE", help="The config file.")
     model = click.option("--model", type=PATH, metavar="FILE", help="The model file.")
@@ -63,7 +67,7 @@ suppress_repeats = click.option(
 )
 
 
-def labelled_data(command: Command) -> Command:
+def labelled_data[Command: Callable[..., Any]](command: Command) -> Command:
     """Add the options that say how to read files of texts and labels."""
     column = click.option(
         "--label-column", metavar="NAME", help="The column or JSON field with the label."
@@ -87,7 +91,7 @@ def user(help: str) -> Callable[[Command], Command]:
     return click.option("--user", callback=checked, metavar="NAME", help=help)
 
 
-def broker(command: Command) -> Command:
+def broker[Command: Callable[..., Any]](command: Command) -> Command:
     """Add `--redis` and `--redis-prefix` to a command."""
     url = click.option("--redis", metavar="URL", help="The Redis or Valkey broker.")
     prefixes = click.option(
@@ -106,8 +110,6 @@ publish = click.option(
 
 def share_corrections(config: Config) -> None:
     """Exchange corrections with each of the broker's shards."""
-    from flagger.redis.connection import shards
-    from flagger.redis.sharing import share
 
     for shard in shards(config):
         share(config.examples, shard)
@@ -119,7 +121,6 @@ def sharing_corrections(config: Config) -> Iterator[None]:
     if not config.settings.redis:
         yield
         return
-    from flagger.redis.connection import BrokerError
 
     with contextlib.suppress(BrokerError):
         share_corrections(config)
@@ -137,10 +138,6 @@ def publishing(config: Config, is_wanted: bool) -> Iterator[None]:
         share_corrections(config)
     yield
     if is_wanted:
-        from flagger.model.metadata import live_path
-        from flagger.redis.connection import shards
-        from flagger.redis.publication import publish
-
         found = shards(config)
-        id = publish(found, live_path(config))
+        id = publication.publish(found, live_path(config))
         click.echo(f"Published model {id} to {', '.join(map(str, found))}.")

@@ -9,6 +9,9 @@ from flagger.cli import options
 from flagger.cli.options import publishing
 from flagger.config import load_config
 from flagger.recipes import RECIPES
+lazy from flagger.cli.terminal import Console
+lazy from flagger.training.corpus import parse_sources
+lazy from flagger.training.retrain import Request, retrain
 
 
 @click.command("retrain")
@@ -39,10 +42,6 @@ def command(
     model's sources and the config's are read again. The stored corrections count too.
     """
     loaded = load_config(config, **flags)
-
-    from flagger.cli.terminal import Console
-    from flagger.training.corpus import parse_sources
-    from flagger.training.retrain import Request, retrain
 
     sources = parse_sources(loaded, specs, label_column, encoding, renames)
     with publishing(loaded, publish):

@@ -9,6 +9,9 @@ from flagger.cli import options
 from flagger.cli.options import publishing
 from flagger.config import load_config
 from flagger.errors import ModelError
+lazy from flagger.model.file import load_model
+lazy from flagger.model.metadata import STARTER
+lazy from flagger.state import model_store
 
 
 @click.command("rollback")
@@ -18,9 +21,6 @@ from flagger.errors import ModelError
 @options.common
 def command(starter: bool, publish: bool, config: Path | None, **flags: Any) -> None:
     """Go back to the previous model, or if there is none, the starter. A second undoes it."""
-    from flagger.model.file import load_model
-    from flagger.model.metadata import STARTER
-    from flagger.state import model_store
 
     loaded = load_config(config, **flags)
     live = loaded.model

@@ -9,6 +9,10 @@ from flagger.cli import options
 from flagger.config import load_config
 from flagger.daemon.signals import Signals
 from flagger.servers.addresses import parse_address
+lazy from flagger.cli.terminal import warn
+lazy from flagger.daemon.main import RunMode, run
+lazy from flagger.daemon.service import Service
+lazy from flagger.judge.live import load_judge
 
 
 def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
@@ -68,15 +72,9 @@ def command(
     if (once or dry_run) and (no_inbox or flags["spamd"] or flags["http"]):
         raise click.UsageError("--once and --dry-run answer no clients")
     if check:
-        from flagger.cli.terminal import warn
-        from flagger.judge.live import load_judge
-
         load_judge(load_config(config, **flags), warn)
         return
     signals = Signals()  # before the slow imports, so that an early SIGHUP is not fatal
-
-    from flagger.daemon.main import RunMode, run
-    from flagger.daemon.service import Service
 
     service = Service(partial(load_config, config, **flags), signals, dry_run)
     run(service, RunMode(stdin, bool(flags["inbox"]), no_inbox, once, cursor_file))

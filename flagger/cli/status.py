@@ -1,7 +1,7 @@
 import json
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import msgspec
@@ -11,10 +11,16 @@ from flagger.cli.terminal import harmless, warn
 from flagger.config import Config, check_verdict_names, load_config
 from flagger.errors import FlaggerError, describe
 from flagger.message import FIXED_VERDICTS
-
-if TYPE_CHECKING:
-    from flagger.state.model_store import RetrainNote
-    from flagger.state.traffic import Drift
+lazy from flagger.model.metadata import STARTER, live_path, read_metadata
+lazy from flagger.redis.connection import shards
+lazy from flagger.redis.publication import published
+lazy from flagger.redis.streams import progress
+lazy from flagger.sinks.backlog import backlog
+lazy from flagger.sinks.folders import Queues
+lazy from flagger.sources.inbox.folder import watched_folder
+lazy from flagger.state import traffic
+lazy from flagger.state.model_store import RetrainNote, last_retrain
+lazy from flagger.state.traffic import Drift
 
 
 @click.command("status")
@@ -25,11 +31,6 @@ if TYPE_CHECKING:
 @options.common
 def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     """Show the live model, the last retrain, any drift, and what waits in each queue."""
-    from flagger.model.metadata import STARTER, live_path, read_metadata
-    from flagger.sinks.backlog import backlog
-    from flagger.sinks.folders import Queues
-    from flagger.sources.inbox.folder import watched_folder
-    from flagger.state.model_store import last_retrain
 
     loaded = load_config(config, **flags)
     path = live_path(loaded)
@@ -76,13 +77,12 @@ def command(as_json: bool, config: Path | None, **flags: Any) -> None:
     click.echo("\n".join(map(harmless, lines)))
 
 
-def _retrain_line(note: "RetrainNote") -> str:
+def _retrain_line(note: RetrainNote) -> str:
     return f"{note.outcome}, {_duration(time.time() - note.time)} ago: {note.reason}"
 
 
-def _drift(config: Config) -> "Drift | str":
+def _drift(config: Config) -> Drift | str:
     """The drift, or else why it is not known."""
-    from flagger.state import traffic
 
     if not config.settings.traffic_sample:
         return "traffic_sample is 0"
@@ -92,7 +92,7 @@ def _drift(config: Config) -> "Drift | str":
         return describe(error)
 
 
-def _drift_line(drift: "Drift") -> str:
+def _drift_line(drift: Drift) -> str:
     shares = (
         f"{name} {drift.recent[name]:.0%} in the last day, {drift.earlier[name]:.0%} before"
         for name in drift.drifting
@@ -101,9 +101,6 @@ def _drift_line(drift: "Drift") -> str:
 
 
 def _streams(config: Config, verdicts: tuple[str, ...]) -> dict[str, Any]:
-    from flagger.redis.connection import shards
-    from flagger.redis.publication import published
-    from flagger.redis.streams import progress
 
     found = {}
     for shard in shards(config):

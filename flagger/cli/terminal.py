@@ -1,24 +1,21 @@
 """What commands print: results, warnings and training's progress, made safe for a terminal."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy from tqdm import tqdm
 
 from flagger.disk import write_all
-
-if TYPE_CHECKING:
-    from flagger.state.store import Example
-    from flagger.training.corpus import Corpus
-    from flagger.training.evaluate import Evaluation
-    from flagger.training.measures import Measurement
-    from flagger.training.train import Trained
+lazy from flagger.state.store import Example, shown_date
+lazy from flagger.training.corpus import Corpus
+lazy from flagger.training.evaluate import Evaluation
+lazy from flagger.training.measures import LABEL_COLUMNS, Measurement
+lazy from flagger.training.train import Trained
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -68,8 +65,6 @@ def measurement_lines(measurement: Measurement) -> list[str]:
     """Lay out a measurement's figures and its confusion table."""
     lines = [f"  {name:38}{value}" for name, value in measurement.figures().items()]
     if len(by_label := measurement.by_label()) > 1:
-        from flagger.training.measures import LABEL_COLUMNS
-
         rows = {"label": LABEL_COLUMNS} | {name: each.cells() for name, each in by_label.items()}
         lines += ["", *(f"  {n:16}" + "".join(f" {c:>15}" for c in row) for n, row in rows.items())]
     confusion = measurement.confusion()
@@ -95,7 +90,6 @@ def evaluation_lines(evaluation: Evaluation) -> list[str]:
 
 
 def _progress_bar(**options: Any) -> Any:
-    from tqdm import tqdm
 
     return tqdm(disable=None, leave=False, **options)
 
@@ -143,7 +137,6 @@ class Console:
 
     def doubt(self, corrections: Sequence[Example]) -> None:
         """Print the corrections that look wrong."""
-        from flagger.state.store import shown_date
 
         # By their time, since this output goes to a journal, which is no place for their text.
         named = [(example.label, f"taught {shown_date(example.time)}") for example in corrections]

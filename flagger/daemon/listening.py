@@ -13,6 +13,8 @@ from flagger.errors import import_extra
 from flagger.servers import addresses, spamd
 from flagger.servers.batcher import RequestBatcher
 from flagger.servers.connections import Connections, Server
+lazy from flagger.servers.metrics import Metrics
+lazy from flagger.servers.web.server import Web
 
 # How long a thread waits for the interpreter while another is parsing a huge mail.
 _SWITCH_SECONDS = 0.0005
@@ -35,8 +37,6 @@ def listening(service: Service) -> Iterator[None]:
         if config.settings.http:
             import_extra("aiohttp", "--http")
             import_extra("prometheus_client", "--http")
-            from flagger.servers.metrics import Metrics
-            from flagger.servers.web.server import Web
 
             service.meter = metrics = Metrics(service)
             add("http", config.settings.http, lambda on: Web(batcher, connections, on, metrics))

@@ -20,6 +20,13 @@ from flagger.sinks.log import LogSink
 from flagger.sinks.queues import QueueSink
 from flagger.sinks.sink import Sink
 from flagger.sources.source import Source
+lazy from flagger.daemon.listening import listening
+lazy from flagger.redis.connection import shards
+lazy from flagger.redis.entries import StreamSink
+lazy from flagger.redis.following import Follower
+lazy from flagger.redis.source import StreamSource
+lazy from flagger.sources.inbox.source import InboxSource
+lazy from flagger.sources.stdin import StdinSource
 
 
 class RunMode(NamedTuple):
@@ -41,8 +48,6 @@ def run(service: Service, mode: RunMode) -> None:
         raise ConfigError("--no-inbox leaves nothing to do without --spamd or --http")
     with contextlib.ExitStack() as stack:
         if listens:
-            from flagger.daemon.listening import listening
-
             stack.enter_context(listening(service))
         pairs = _sources_and_sinks(service, mode, listens)
         _supervise(service, [Runner(service, *pair, mode.once or mode.stdin) for pair in pairs])
@@ -60,12 +65,9 @@ def _sources_and_sinks(service: Service, mode: RunMode, listens: bool) -> list[t
     if not service.dry_run:
         service.keep_queues(create=True)
     if mode.stdin:
-        from flagger.sources.stdin import StdinSource
-
         if service.dry_run:
             return [(StdinSource(), LogSink())]
         return [(StdinSource(mode.cursor_file), queues)]
-    from flagger.sources.inbox.source import InboxSource
 
     if service.dry_run:
         return [(InboxSource(lambda: service.config, None), LogSink())]
@@ -75,10 +77,6 @@ def _sources_and_sinks(service: Service, mode: RunMode, listens: bool) -> list[t
 
 
 def _streams(service: Service, once: bool) -> list[tuple[Source, Sink]]:
-    from flagger.redis.connection import shards
-    from flagger.redis.entries import StreamSink
-    from flagger.redis.following import Follower
-    from flagger.redis.source import StreamSource
 
     name = service.details["worker"] = (
         f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"

@@ -32,7 +32,7 @@ class Batch(NamedTuple):
         """Tell for each row whether it is of a mail."""
         return self.fields.ends > self.fields.starts
 
-    def select(self, rows: Ints) -> "Batch":
+    def select(self, rows: Ints) -> Batch:
         """Return these rows, each as a message of its own."""
         texts, fields = (
             Spans(s.data, s.starts[rows], s.ends[rows]) for s in (self.texts, self.fields)
@@ -40,12 +40,12 @@ class Batch(NamedTuple):
         return Batch(texts, fields, self.owners[:0])
 
     @classmethod
-    def of_texts(cls, texts: Spans) -> "Batch":
+    def of_texts(cls, texts: Spans) -> Batch:
         nothing = np.zeros(len(texts.ends), np.int64)
         return cls(texts, Spans(texts.data, nothing, nothing), nothing[:0])
 
     @classmethod
-    def of(cls, messages: Sequence[Message]) -> "Batch":
+    def of(cls, messages: Sequence[Message]) -> Batch:
         others = [
             (row, text) for row, message in enumerate(messages) for text in message.other_readings
         ]
@@ -54,7 +54,7 @@ class Batch(NamedTuple):
         fields += [fields[row] for row, _ in others]
         return cls(pack(texts), pack(fields), np.array([row for row, _ in others], np.int64))
 
-    def in_stretches(self, size: int) -> "Batch":
+    def in_stretches(self, size: int) -> Batch:
         """Cut each text longer than `size` bytes into overlapping readings of that size."""
         data, starts, ends = self.texts
         long_rows = np.flatnonzero(ends - starts > size)
@@ -104,7 +104,7 @@ class Decoded:
     lines: InputLines | LongLine | None = None
 
     @classmethod
-    def of(cls, messages: Sequence[Message | Unreadable], users: Sequence[str] = ()) -> "Decoded":
+    def of(cls, messages: Sequence[Message | Unreadable], users: Sequence[str] = ()) -> Decoded:
         """Put single messages together."""
         errors = {row: str(m) for row, m in enumerate(messages) if isinstance(m, Unreadable)}
         readable = [Message(b"") if isinstance(m, Unreadable) else m for m in messages]

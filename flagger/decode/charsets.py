@@ -5,6 +5,7 @@ import itertools
 import re
 
 import webencodings
+lazy import chardet
 
 from flagger.errors import Unreadable
 
@@ -56,8 +57,6 @@ def _telling_bytes(raw: bytes) -> bytes:
 def decode_saved(raw: bytes, encoding: str | None = None) -> str:
     """The text of a file that does not name its encoding."""
     if encoding is None and not _is_mostly_utf8(raw):
-        import chardet  # 0.1 s to load, and most runs never need it
-
         encoding = chardet.detect(_telling_bytes(raw), include_encodings=_SAVED_ENCODINGS)[
             "encoding"
         ]

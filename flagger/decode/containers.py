@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
+lazy import subprocess
 
 import msgspec
 
@@ -26,7 +27,6 @@ _FROM_LINE = (
 )
 MBOX = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]{0,9}" + _FROM_LINE)
 
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _SEPARATOR = re.compile(rb"\n" + _FROM_LINE)
 _SEPARATOR_BYTES = 1024
 _ESCAPED_FROM = re.compile(rb"\n>(>*From )")
@@ -74,7 +74,7 @@ def unpacked(file: IO[bytes], size: int = limits.MIB) -> Iterator[bytes]:
     if not found:
         yield from iter(lambda: file.read(size), b"")
         return
-    module = importlib.import_module(_ZSTD if found["zstd"] else str(found.lastgroup))
+    module = importlib.import_module(f"compression.{found.lastgroup}")
     try:
         source = io.BufferedReader(_Sips(file)) if found["gzip"] else _Sips(file)
         with module.open(source) as stream:
@@ -205,7 +205,6 @@ def _cut(blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 def read_sheets(raw: bytes) -> dict[str, list[tuple[int, list[str]]]]:
     """Return the numbered rows of each sheet of a workbook, read by a process with limits."""
-    import subprocess
 
     command = [sys.executable, "-P", "-c", _WORKBOOK_READER, str(_most_held(len(raw)))]
     done = subprocess.run(command, input=raw, capture_output=True, check=False)

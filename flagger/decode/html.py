@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+lazy from turbohtml import TokenType, tokenize
+
 from flagger.decode.links import Link
 
 _BLOCKS = """address article aside blockquote center dd div dl dt fieldset figcaption figure
@@ -146,7 +148,6 @@ class _OpenElements:
 
 @functools.cache
 def _tokeniser() -> tuple[Any, ...]:
-    from turbohtml import TokenType, tokenize  # not needed by runs that meet no HTML
 
     return tokenize, TokenType.TEXT, TokenType.START_TAG, TokenType.END_TAG
 

@@ -13,6 +13,7 @@ from flagger.decode import limits
 from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable
 from flagger.message import NO_ORIGIN, Message, Origin
+lazy from flagger.decode.html import read_html
 
 TEXT_NAMES = (
     *("text", "message", "body", "content", "msg", "document", "comment", "sms", "tweet"),
@@ -51,7 +52,7 @@ def parse_json(line: bytes) -> Any:
     try:
         try:
             record = _decode(line)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             # Slower, but it takes lone surrogates and numbers of any size, as other programs do.
             record = json.loads(line.decode(), parse_int=_integer)
     except json.JSONDecodeError as error:
@@ -286,7 +287,6 @@ def _run_text(run: Any) -> bytes:
 
 def _without_markup(text: str) -> str:
     """A platform may show the markup as typed, so nothing in it is allowed to hide words."""
-    from flagger.decode.html import read_html
 
     pieces = _TAG.split(text)
     if len(pieces) == 1:

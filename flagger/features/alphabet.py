@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from confusable_homoglyphs.confusables import confusables_data
 
 TABLE_SIZE = 0x34000
 MAX_CELLS_PER_BYTE = 2
@@ -130,7 +131,6 @@ def _class_of(char: str) -> int:
 
 def _latin_look_alikes() -> dict[str, int]:
     """Map foreign letters to the Latin ones (1 to 26) that Unicode calls confusable with them."""
-    from confusable_homoglyphs.confusables import confusables_data
 
     letters: dict[str, str] = {}
     for latin in "ABCDEFGHJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz":

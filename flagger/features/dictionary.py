@@ -20,7 +20,7 @@ class Dictionary(NamedTuple):
     """Term t is spelled `chars[bounds[t] : bounds[t + 1]]`."""
 
     @classmethod
-    def spelled(cls, kinds: NDArray[np.uint8], text: str, lengths: Ints) -> "Dictionary":
+    def spelled(cls, kinds: NDArray[np.uint8], text: str, lengths: Ints) -> Dictionary:
         """Build a dictionary from its spellings, given end to end, and their lengths."""
         chars = np.array([text]).view(np.int32)[: len(text)]
         return cls(kinds, chars, np.append(0, np.cumsum(lengths, dtype=np.int64)))
@@ -34,7 +34,7 @@ class Dictionary(NamedTuple):
         text, bounds = self.text(), self.bounds.tolist()
         return [text[start:end] for start, end in itertools.pairwise(bounds)]
 
-    def select(self, terms: Ints) -> "Dictionary":
+    def select(self, terms: Ints) -> Dictionary:
         """Return a dictionary of these terms, in this order."""
         starts, lengths = self.bounds[terms], np.diff(self.bounds)[terms]
         bounds = np.append(0, np.cumsum(lengths))

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 
+lazy from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
 from flagger.errors import import_extra
 from flagger.features.templates import template_words
 
@@ -23,8 +25,6 @@ def stop_words(setting: Iterable[str]) -> set[str]:
     """Return the setting's stop words, in which `english` and `korean` stand for whole lists."""
     words = {word.lower() for word in setting}
     if "english" in words:
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
         words = words - {"english"} | ENGLISH_STOP_WORDS
     if "korean" in words:
         words = words - {"korean"} | set(_KOREAN_STOP_WORDS.split())

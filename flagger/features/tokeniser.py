@@ -38,7 +38,7 @@ class Tokeniser(NamedTuple):
     """Repeats are kept, which makes the terms the message's running text."""
 
     @classmethod
-    def of(cls, features: Features, stored: Alphabet | None = None) -> "Tokeniser":
+    def of(cls, features: Features, stored: Alphabet | None = None) -> Tokeniser:
         """Return the tokeniser for these settings, with a model's `stored` alphabet if given."""
         unit = features.unit
         is_split = languages.splitter(unit) is not None

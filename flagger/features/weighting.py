@@ -88,7 +88,7 @@ def fit_weighting(
     """Weigh the kept features, given each class's `messages_with` and its size."""
     lengths = kept.astype(np.float64)
     if features.uses_idf:
-        lengths *= idf(frequencies.sum(axis=0), sizes.sum())
+        lengths *= idf(frequencies.sum(axis=0), int(sizes.sum()))
         lengths[kinds == SIGNAL] = SIGNAL_WEIGHT * kept[kinds == SIGNAL]
     if features.weighting != "contrast":
         return Weighting(lengths, lengths)

@@ -58,7 +58,7 @@ class Corrections:
     def __bool__(self) -> bool:
         return bool(self._entries.size)
 
-    def updated(self, path: Path, wait: float) -> "Corrections":
+    def updated(self, path: Path, wait: float) -> Corrections:
         """Return the corrections as they are stored now, reading only those that changed."""
         if not path.exists():
             return Corrections() if self._revision else self
@@ -74,11 +74,11 @@ class Corrections:
                     rows = np.fromiter(database.execute(query, [base._revision]), _ROW)
                     if not all(map(db.is_stored_label, set(rows["label"]))):
                         raise ValueError
-                except (TypeError, ValueError, OverflowError):
+                except TypeError, ValueError, OverflowError:
                     raise db.damaged(path, "a row makes no sense") from None
             return base._with(revision, rows)
 
-    def _with(self, revision: int, rows: NDArray[np.void]) -> "Corrections":
+    def _with(self, revision: int, rows: NDArray[np.void]) -> Corrections:
         codes = {name: n for n, name in enumerate(dict.fromkeys([*self._names, *rows["label"]]))}
         labels = np.fromiter(map(codes.__getitem__, rows["label"]), np.int64)
         new = np.hstack([[rows[h], rows["exact"], labels, rows["time"]] for h in Hashes._fields])

@@ -14,6 +14,7 @@ from flagger.judge.sampling import Sampler
 from flagger.judge.verdicts import Verdicts
 from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, Message
 from flagger.model.model import Model
+lazy from flagger.judge.rules import Rules
 
 Stage = Callable[[Decoded, Verdicts], None]
 """It sees a batch's verdicts so far, and may overrule any. Several threads call it at once."""
@@ -41,8 +42,6 @@ class Judge:
         self.corrections = corrections
         rules = None
         if settings.rules:
-            from flagger.judge.rules import Rules
-
             rules = Rules(settings.rules)
         labels = (part.labels for part in (rules, corrections) if part)
         self.verdict_names = tuple(dict.fromkeys(itertools.chain(model.verdicts, *labels)))

@@ -103,7 +103,7 @@ class LiveJudge:
         report: Callable[[Judge | FlaggerError], None],
         warn: Callable[[str], None],
         sampler: Sampler | None,
-        before: "LiveJudge | None" = None,
+        before: LiveJudge | None = None,
     ) -> None:
         self._config = config
         self._report = report

@@ -31,9 +31,7 @@ class LabelScores(NamedTuple):
     is_shown: NDArray[np.bool_]
 
     @classmethod
-    def of(
-        cls, labels: Sequence[str], scores: Doubles, is_shown: NDArray[np.bool_]
-    ) -> "LabelScores":
+    def of(cls, labels: Sequence[str], scores: Doubles, is_shown: NDArray[np.bool_]) -> LabelScores:
         """Prepare scores, given as rows × labels, for `render`."""
         starts = [',"scores":{', *[","] * (len(labels) - 1)]
         names = [f'{start}"{name}":'.encode() for start, name in zip(starts, labels, strict=True)]

@@ -63,7 +63,7 @@ class Verdicts:
         """Put one more member into a row's record."""
         self.members[row] = self.members.get(row, b"") + _member(name, value)
 
-    def only(self, row: int) -> "Verdicts":
+    def only(self, row: int) -> Verdicts:
         """Return one row as a batch of its own."""
         columns = self.codes[[row]], self.scores[[row]], self.label_scores[[row]]
         notes = {0: self.notes[row]} if row in self.notes else {}
@@ -99,7 +99,7 @@ class Verdicts:
         records = bytes(self._render("", nothing, rows >= 0, rows, all_scores=True)).splitlines()
         names = map(self.names.__getitem__, self.codes.tolist())
         notes = map(self.notes.get, range(len(rows)))
-        return list(map(Verdict, names, self.scores.tolist(), notes, records))
+        return list(map(Verdict, names, self.scores.tolist(), notes, records, strict=False))
 
     def path_records(self, paths: Sequence[str], all_scores: bool = False) -> memoryview:
         """Write the records of files, each with its path, and if asked with each label's score."""

@@ -103,11 +103,11 @@ class Scorer:
         self.tokeniser, self._features, self._parts = tokeniser, features, parts
 
     @cached_property
-    def _for_texts(self) -> "_TableScorer":
+    def _for_texts(self) -> _TableScorer:
         return _TableScorer(self.tokeniser, self._features, self._parts)
 
     @cached_property
-    def _for_mail(self) -> "_TableScorer":
+    def _for_mail(self) -> _TableScorer:
         if all(part.mail_weights is None for part in self._parts):
             return self._for_texts
         parts = [p if p.mail_weights is None else Part(*p[:2], p.mail_weights) for p in self._parts]

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import msgspec
 
@@ -13,9 +13,7 @@ from flagger.config import Config, ThresholdSettings
 from flagger.decode.options import ReadOptions
 from flagger.errors import ModelError, describe
 from flagger.recipes import Classifier, Features, is_adjustable
-
-if TYPE_CHECKING:
-    from flagger.model.kernel import Doubles
+lazy from flagger.model.kernel import Doubles
 
 FORMAT = 2
 METADATA_NAME = "facts.json"
@@ -45,7 +43,7 @@ class Thresholds(msgspec.Struct, frozen=True):
         """Return these labels' upper cuts as log odds."""
         return [log_odds(self.upper[label]) for label in labels]
 
-    def overridden(self, settings: ThresholdSettings) -> "Thresholds":
+    def overridden(self, settings: ThresholdSettings) -> Thresholds:
         """Return these cuts, with those that the config sets in their place."""
         upper = {label: settings.upper.get(label, cut) for label, cut in self.upper.items()}
         lower = self.lower if settings.lower is None else settings.lower
@@ -59,7 +57,7 @@ class Calibration(msgspec.Struct, frozen=True):
     offset: float | tuple[float, ...] = 0.0
 
     @classmethod
-    def joined(cls, lines: Sequence[tuple[float, float]]) -> "Calibration":
+    def joined(cls, lines: Sequence[tuple[float, float]]) -> Calibration:
         """Put each label's slope and offset together."""
         return cls(*lines[0]) if len(set(lines)) == 1 else cls(*zip(*lines, strict=True))
 
@@ -68,7 +66,7 @@ class Calibration(msgspec.Struct, frozen=True):
         both = (v if isinstance(v, tuple) else (v,) * labels for v in (self.slope, self.offset))
         return list(zip(*both, strict=True))
 
-    def logits(self, margins: "Doubles") -> "Doubles":
+    def logits(self, margins: Doubles) -> Doubles:
         """Turn margins, as rows × labels, into log odds."""
         return margins * self.slope + self.offset
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,8 @@ from flagger.model.decision import Prediction, decide
 from flagger.model.kernel import Doubles, Part, Scorer
 from flagger.model.metadata import NEVER, Caution, ModelMetadata, Thresholds
 from flagger.model.remembered import NOTHING, Novelty, Remembered
-
-if TYPE_CHECKING:
-    from flagger.model.neighbours import NeighbourScorer
+lazy from flagger.features.weighting import Vocabulary, Weighting
+lazy from flagger.model.neighbours import NeighbourScorer
 
 # A suspicion that is held back rests this far below the cut in log odds, where it is `unsure`.
 _SUSPICION_BELOW_CUT = 1.0
@@ -96,7 +95,7 @@ class Model:
     fingerprints: NDArray[np.uint32]
     """A checksum of each training message, by which a later retrain tells what is new."""
     remembered: Remembered = NOTHING
-    base: "Model | None" = None
+    base: Model | None = None
     """The base is the starter. Its margins, weighted, are added to this model's."""
     adjustment: Adjustment | None = None
     """The adjustment is what corrections add to the model and its base."""
@@ -106,7 +105,7 @@ class Model:
     """The starter has these: fingerprints × labels, the log odds in eighths while held out."""
 
     @cached_property
-    def separate_base(self) -> "Model | None":
+    def separate_base(self) -> Model | None:
         """Return the base if it reads other terms, as format 1 allowed, and so is scored apart."""
         return None if self.metadata.is_adjustable else self.base
 
@@ -124,7 +123,7 @@ class Model:
 
     @cached_property
     def biases(self) -> Doubles:
-        """Return each label's intercept with the base's added: a row for texts, and one for mail."""
+        """Return each label's intercept with the base's added: a row for texts, one for mail."""
         metadata = self.metadata
         own = np.array([metadata.intercepts, metadata.mail_intercepts or metadata.intercepts])
         return own + self.base.biases @ self._base_columns if self.base else own
@@ -146,15 +145,12 @@ class Model:
         return np.array([[w * (name == source) for source, w in pairs] for name in theirs])
 
     @cached_property
-    def scorer(self) -> "Scorer | NeighbourScorer":
+    def scorer(self) -> Scorer | NeighbourScorer:
         """Return the scorer for this kind of classifier, which is built on first use."""
         features = self.metadata.features
         tokeniser = Tokeniser.of(features, self.alphabet)
         if self.metadata.classifier.kind != "nearest":
             return Scorer(tokeniser, features, self.parts)
-        # These bring scipy.sparse, which linear models start without.
-        from flagger.features.weighting import Vocabulary, Weighting
-        from flagger.model.neighbours import NeighbourScorer
 
         weighting = Weighting(self.scales.astype(float), self.lengths.astype(float))
         vocabulary = Vocabulary(features, tokeniser, self.dictionary, weighting)

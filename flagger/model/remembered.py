@@ -24,7 +24,7 @@ class Remembered(NamedTuple):
     """Each message has two ends in `data`: that of its text, then that of its fields."""
 
     @classmethod
-    def of(cls, messages: Sequence[Message], classes: Ints) -> "Remembered":
+    def of(cls, messages: Sequence[Message], classes: Ints) -> Remembered:
         """Pack these messages. Class 0 is clean."""
         data, _, ends = pack([part for m in messages for part in (m.text, m.fields)])
         return cls(classes, data, ends)

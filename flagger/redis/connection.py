@@ -23,7 +23,7 @@ class BrokerError(FlaggerError):
         self.is_refused_login = is_refused_login
 
 
-def shards(config: Config) -> list["Shard"]:
+def shards(config: Config) -> list[Shard]:
     if not config.settings.redis:
         raise ConfigError("no broker is named: give --redis URL, or set redis in the config")
     if not (names := dict.fromkeys(config.settings.redis_prefixes)):
@@ -41,7 +41,7 @@ def _options(config: Config, url: str) -> dict[str, Any]:
         pool.make_connection()
         if re.search("//.*[/?#].*@", url):
             raise ValueError  # part of a password would be taken for the host
-    except (ValueError, TypeError, redis.RedisError):
+    except ValueError, TypeError, redis.RedisError:
         # The library's own words may quote the password.
         raise ConfigError(
             "the broker's URL must be like redis://HOST:PORT/0, rediss://HOST:PORT for TLS, or "

@@ -3,13 +3,12 @@
 import hashlib
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from flagger.errors import ModelError
 from flagger.redis.connection import Shard
-
-if TYPE_CHECKING:
-    from flagger.model.model import Model
+lazy from flagger.model.file import load_model
+lazy from flagger.model.model import Model
 
 
 class Publication(NamedTuple):
@@ -34,18 +33,17 @@ def published(shard: Shard) -> Publication | None:
     time, id, sha256 = shard.call("HMGET", shard.key("_model"), *Publication._fields)
     try:
         return Publication(float(time), id.decode(), sha256.decode())
-    except (TypeError, ValueError, AttributeError):
+    except TypeError, ValueError, AttributeError:
         return None
 
 
-def fetch(shard: Shard) -> "Model":
+def fetch(shard: Shard) -> Model:
     sha256, content = shard.call("HMGET", shard.key("_model"), "sha256", "content")
     if not content or hashlib.sha256(content).hexdigest().encode() != sha256:
         raise ModelError(f"{shard.key('_model')} does not match its checksum; publish it again")
     return _load(Path(shard.key("_model")), content)
 
 
-def _load(name: Path, content: bytes) -> "Model":
-    from flagger.model.file import load_model  # `status` has no time for numba
+def _load(name: Path, content: bytes) -> Model:
 
     return load_model(name, io.BytesIO(content))

@@ -54,6 +54,6 @@ def _count_lines(path: str) -> int:
                 count += block.count(b"\n")
     except FileNotFoundError:
         raise
-    except (OSError, Unreadable):
+    except OSError, Unreadable:
         return 1
     return count + (not block.endswith(b"\n"))

@@ -11,6 +11,7 @@ from flagger import disk
 from flagger.errors import ConfigError, FlaggerError, Unreadable
 from flagger.message import CLEAN, EVERYONE, Message, is_label, user_name
 from flagger.state.likeness import KEY_BYTES, NO_HASH, Hashes, hash_for, hashes_of, key_of
+lazy from flagger.decode.mail import read_message
 
 SCHEMA_VERSION = 2
 WAIT_SECONDS = 20.0
@@ -70,13 +71,11 @@ class Correction(NamedTuple):
     def message(self) -> Message:
         """Decode the raw mail afresh, or else return the text and fields that were stored."""
         if self.raw:
-            from flagger.decode.mail import read_message
-
             with contextlib.suppress(Unreadable):
                 return read_message(self.raw)
         return Message(self.text, self.fields)
 
-    def hashed(self, message: Message | None = None) -> tuple["Correction", Hashes]:
+    def hashed(self, message: Message | None = None) -> tuple[Correction, Hashes]:
         """Return what `write` takes. Passing the message saves decoding it again."""
         if self.label == FORGOTTEN:
             return self, Hashes(NO_HASH, hash_for(self.user, self.key), NO_HASH, NO_HASH)

@@ -39,7 +39,7 @@ class Corpus:
         self.labels.append(label)
         self.places.append(place)
 
-    def select(self, rows: Sequence[int]) -> "Corpus":
+    def select(self, rows: Sequence[int]) -> Corpus:
         chosen = Corpus()
         for row in rows:
             chosen.add(self.messages[row], self.labels[row], self.places[row])

@@ -89,7 +89,7 @@ def compare_held_out(
         return None
     examples = corpus.select(trained.held_out_rows[fresh].tolist())
     ours, theirs = _held_out(new, examples, trained.logits[fresh]), measure(live, examples)
-    has_both = labelled.sum() >= _FEWEST_TO_COMPARE
+    has_both = int(labelled.sum()) >= _FEWEST_TO_COMPARE
 
     def summary(measurement: Measurement) -> str:
         caught, false = (
@@ -107,7 +107,7 @@ def compare_held_out(
     return Comparison(
         figures,
         has_both and _is_clearly_worse(ours, theirs),
-        saved >= _FEWEST_TO_COMPARE,
+        int(saved) >= _FEWEST_TO_COMPARE,
         has_both and _is_clearly_worse(theirs, ours),
     )
 

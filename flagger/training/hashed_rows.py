@@ -27,7 +27,7 @@ class HashedRows(NamedTuple):
     coverage: Doubles
 
     @classmethod
-    def of(cls, messages: Sequence[Hashed]) -> "HashedRows":
+    def of(cls, messages: Sequence[Hashed]) -> HashedRows:
         """Stack these messages."""
         cells = np.concatenate([np.zeros(0, HASHED), *(m.features for m in messages)])
         hashes, columns = np.unique(cells["hash"], return_inverse=True)
@@ -62,7 +62,7 @@ class HashedRows(NamedTuple):
 
     def scored(self, model: Model) -> Margins:
         """Return what `model.margins` would for the messages. The model must be adjustable."""
-        margins, by_signals = [], []
+        margins, by_signals = list[Doubles](), list[Doubles]()
         is_mail = self.counts @ (self.kinds >= FIRST_FIELD) > 0
         for dictionary, lengths, weights, mail_weights in model.parts:
             features, columns = self.find(dictionary)

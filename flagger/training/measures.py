@@ -109,7 +109,7 @@ class Measurement(NamedTuple):
         labels: Sequence[str],
         truths: Sequence[str],
         order: Sequence[str] = (),
-    ) -> "Measurement":
+    ) -> Measurement:
         """Set a prediction for `labels` beside a corpus's. Those in `order` are listed first."""
         named = (name for joined in sorted(set(truths)) for name in joined.split(","))
         names = tuple(dict.fromkeys([*FIXED_VERDICTS, *order, *labels, *named]))

@@ -97,7 +97,7 @@ def fit_thresholds(
                 f"clean and {_FEWEST_TO_CALIBRATE} labelled ones, held out): using {cut}."
             )
         upper[label] = max(0.5, cut)
-    if min(len(clean), labelled.sum()) < _FEWEST_FOR_A_CUT:
+    if min(len(clean), int(labelled.sum())) < _FEWEST_FOR_A_CUT:
         notes.append(
             f"Too few examples to estimate the cut for clean (it takes {_FEWEST_FOR_A_CUT} clean "
             f"and {_FEWEST_FOR_A_CUT} labelled ones, held out): using {DEFAULT_LOWER}."

@@ -4,6 +4,8 @@ import re
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+lazy from publicsuffixlist import PublicSuffixList
+
 from flagger.decode.signals import brands
 
 
@@ -97,7 +99,6 @@ class Host(NamedTuple):
 @cache
 def _suffixes() -> tuple[Any, Any]:
     """The whole public suffix list, and the part without hosting companies."""
-    from publicsuffixlist import PublicSuffixList
 
     # Hosts are in ASCII, and spelling out each international ending would take most of the load.
     return tuple(

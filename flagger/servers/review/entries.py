@@ -26,12 +26,12 @@ class QueueEntry(NamedTuple):
     """The line, if the file holds records."""
 
     @classmethod
-    def of_file(cls, path: Path) -> "QueueEntry":
+    def of_file(cls, path: Path) -> QueueEntry:
         status = path.lstat()
         return cls(path, _digest(b"%d %d" % (status.st_size, status.st_mtime_ns)), None)
 
     @classmethod
-    def of_record(cls, path: Path, line: bytes) -> "QueueEntry":
+    def of_record(cls, path: Path, line: bytes) -> QueueEntry:
         return cls(path, _digest(line), line)
 
     @property
@@ -62,7 +62,7 @@ def find_entry(folder: Path, id: str) -> QueueEntry | None:
                 return entry if digest in ("", entry.digest) else None
             lines = (line for line in file if digest and _digest(line) == digest)
             return next((QueueEntry.of_record(folder / name, line) for line in lines), None)
-    except (OSError, Unreadable):
+    except OSError, Unreadable:
         return None
 
 

@@ -36,7 +36,7 @@ class _File:
     name: str
     modified: int
     changed: int
-    bounds: "array[int] | None" = None
+    bounds: array[int] | None = None
     """Where each record starts, and the last one ends."""
     folded: dict[int, bytes] | None = None
     """What a search looks at, by the message's number in the file."""
@@ -55,7 +55,7 @@ class Listings:
         labels = existing.union(self._daemon.current().labels).difference(FIXED_VERDICTS)
         return sorted(labels, key=lambda label: (label == SPAM, label))
 
-    def __getitem__(self, name: str) -> "Listing":
+    def __getitem__(self, name: str) -> Listing:
         if name not in (names := (UNSURE, *self.labels())):
             raise Refusal(404, f"the queue must be one of {', '.join(names)}")
         settings = self._daemon.config.settings
@@ -145,7 +145,7 @@ class Listing:
             try:
                 with self._open(file) as lines:
                     self._measure(file, lines)
-            except (OSError, Unreadable):
+            except OSError, Unreadable:
                 return 0
         return 1 if file.bounds is None else len(file.bounds) - 1
 
