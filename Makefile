@@ -12,7 +12,9 @@ demo: .venv/installed
 	@echo
 	@$(BIN)/flagger status --config demo/config.yaml
 
+# The tests start thousands of processes, which may be barred from caching bytecode themselves.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q flagger
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/installed-dev

@@ -22,9 +22,10 @@ import starter
 import flagger
 from flagger.decode import labels
 from flagger.message import CLEAN, SPAM
-from flagger.model.file import encode_model
+from flagger.model.file import encode_model, with_id
 
 NIGHTS, EACH_DAY = 10, 120
+FAMILIES = ("sms",), ("youtube",), ("enron123",), starter.OVERLAPPING
 USERS = {"every mistake": 1.0, "a fifth of misses": 0.2}
 MOST_MEASURED = 3000
 FLIPPED_SHARE = 0.002
@@ -94,10 +95,11 @@ def nights(folder, work, arguments):
         "| Fewer misses | Worst night: caught, false |\n|---|---|---|---|---|---|"
     )
     are_met = []
-    for family in starter.FAMILIES:
+    pool = starter.Pool(starter.read_rows(folder))
+    for family in FAMILIES:
         if not (names := [name for name in family if name in arguments.only]):
             continue
-        model = starter.build(folder, [name for name in starter.NAMES if name not in family])
+        model = with_id(pool.fit(pool.without(family)))
         (work / "code/flagger/model/starter.npz").write_bytes(encode_model(model))
         for name in names:
             chance = random.Random(arguments.seed)
@@ -147,7 +149,9 @@ def main():
     parser.add_argument("corpora", type=Path)
     parser.add_argument("action", choices=["nights", "flipped"])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", nargs="+", default=starter.NAMES, help="Corpora for the nights.")
+    parser.add_argument(
+        "--only", nargs="+", default=sum(FAMILIES, ()), help="Corpora for the nights."
+    )
     parser.add_argument(
         "--half",
         choices=["train", "test"],

@@ -46,6 +46,7 @@ def test_check_gives_what_the_command_line_does(model, server):
     expected = records(flagger("filter", "--format", "jsonl", "--model", model, stdin=lines).stdout)
     for record in expected:
         del record["message"]
+        record["scores"] = {"spam": record["score"]}
     assert server.http("/v1/check", [{"text": text} for text in texts]) == (200, expected)
     assert server.http("/v1/check", {"text": SPAM_TEXT}) == (200, expected[0])
     assert server.http("/v1/check", lines.splitlines()[0]) == (200, expected[0])

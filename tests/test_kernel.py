@@ -51,6 +51,7 @@ def loaded(model):
     return load_model(model)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @settings(max_examples=25)
 @given(st.lists(messages, min_size=2, max_size=12), st.lists(messages, max_size=12))
 def test_margins_equal_scikit_learns_logistic_regression(seen, unseen):
@@ -79,10 +80,13 @@ def test_margins_equal_scikit_learns_naive_bayes_with_several_labels(seen, unsee
     seen = [SPAM_TEXT, *seen]
     labels = [("spam", "clean", "flagged")[n % 3] for n in range(len(seen))]
     model = trained("counts-nb", [Message(text.encode()) for text in seen], labels)
-    joint = make_pipeline(CountVectorizer(), MultinomialNB()).fit(seen, labels)
-    expected = joint.predict_log_proba(seen + unseen)
+    expected = []
+    for label in "flagged", "spam":
+        bayes = make_pipeline(CountVectorizer(), MultinomialNB())
+        bayes.fit(seen, [each == label for each in labels])
+        expected.append(np.diff(bayes.predict_log_proba(seen + unseen)))
     ours = margins(model, [Message(text.encode()) for text in seen + unseen])
-    np.testing.assert_allclose(ours, expected[:, 1:] - expected[:, :1], atol=1e-4)
+    np.testing.assert_allclose(ours, np.hstack(expected), atol=1e-4)
 
 
 @given(st.lists(st.binary(max_size=200) | st.text().map(str.encode), min_size=1, max_size=8))

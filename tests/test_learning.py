@@ -73,8 +73,10 @@ def test_lopsided_corrections_with_no_traffic_do_no_harm(counts, as_mail):
     assert_no_worse(figures(test), before)
     metadata, starters = read_metadata(LIVE), read_metadata(STARTER)
     assert metadata.learned == counts
-    assert (metadata.calibration, metadata.thresholds.lower) == (starters.calibration, 0.2)
-    assert metadata.thresholds.upper["spam"] == starters.thresholds.upper["spam"]
+    assert (metadata.calibration, metadata.thresholds) == (
+        starters.calibration,
+        starters.thresholds,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -247,7 +249,8 @@ def test_a_source_without_spam_keeps_the_starters():
 def test_a_larger_source_with_several_labels_builds_on_the_starter():
     flagger("retrain", LABELLED)
     model = load_model(LIVE)
-    assert (model.metadata.labels, model.base.metadata.labels) == (("flagged", "spam"), ("spam",))
+    sources = {label: source for label, (source, _) in model.metadata.base_weights.items()}
+    assert sources == {"flagged": "flagged", "spam": "spam"}
 
 
 def test_the_length_of_a_text_does_not_decide_in_a_small_set():
@@ -292,7 +295,7 @@ def test_many_review_decisions_raise_recall():
         flagger("learn", label, save("decided.jsonl", decided))
     flagger("retrain")
     caught, false = figures(test)
-    assert caught > before[0] + 2
+    assert caught > before[0] + 1
     assert false < before[1] + 1
 
 

@@ -291,7 +291,7 @@ def test_the_text_and_links_of_attached_pages_mails_and_invitations_are_read(bod
 def test_each_link_is_kept_with_the_text_shown_for_it():
     page = "<a href=/1>my <i hidden>x</i>bank<img src=/2></a> and <a href=/3>next<a href=/4>last"
     links = read_message(mail(page, HTML)).origin.links
-    assert links == [("/1", "my bank"), ("/2", ""), ("/3", "next"), ("/4", "last")]
+    assert links == [("/1", "my bank"), ("/2", None), ("/3", "next"), ("/4", "last")]
 
 
 QUOTED = "https%3A%2F%2Fpay.example%2Fa"

@@ -13,7 +13,7 @@ from flagger.decode.lines import frame
 from flagger.decode.records import decode_lines
 from flagger.decode.spans import pack
 from flagger.judge.judge import Judge
-from flagger.judge.records import render
+from flagger.judge.records import LabelScores, render
 from flagger.model.file import load_model
 
 
@@ -56,7 +56,16 @@ def test_any_bytes_give_one_record_a_line_and_can_be_had_back(judge, lines, as_j
 def test_printed_scores_keep_their_distance_from_both_ends(scores):
     count = len(scores)
     codes, is_json = np.zeros(count, np.int64), np.zeros(count, np.bool_)
-    arguments = codes, np.array(scores), pack([b""] * count), is_json, {}, np.arange(count)
+    by_label = LabelScores.of(["x"], np.array(scores), is_json)
+    arguments = (
+        codes,
+        np.array(scores),
+        by_label,
+        pack([b""] * count),
+        is_json,
+        {},
+        np.arange(count),
+    )
     printed = np.array([r["score"] for r in records(bytes(render(["x"], "m", "k", *arguments)))])
     np.testing.assert_allclose(printed, scores, rtol=1e-6)
     np.testing.assert_allclose(1 - printed, 1 - np.array(scores), rtol=1e-6, atol=3e-16)

@@ -161,7 +161,7 @@ def test_calibration_recovers_true_probabilities():
     chance = np.random.default_rng(0)
     margins = chance.normal(size=(20_000, 1))
     labelled = chance.random(20_000) < 1 / (1 + np.exp(-(3 * margins[:, 0] - 1)))
-    calibration = fit_calibration(margins, labelled)
+    calibration = fit_calibration(margins, labelled[:, None])
     assert (calibration.slope, calibration.offset) == pytest.approx((3, -1), abs=0.1)
 
 
@@ -169,7 +169,7 @@ def test_calibration_recovers_true_probabilities():
 def test_cuts_keep_to_their_rates(label, rate):
     scores = np.tile(np.linspace(0, 1, 10_000), 2)
     labelled = np.arange(20_000) >= 10_000
-    cuts, notes = fit_thresholds(scores, np.zeros(20_000, int), labelled, (label,), {})
+    cuts, notes = fit_thresholds(scores[:, None], labelled[:, None], (label,), {})
     assert cuts.upper[label] == pytest.approx(1 - rate, abs=2e-4)
     assert (cuts.lower, notes) == (0.5, [])
 

@@ -169,7 +169,7 @@ def test_folders_maildirs_mboxes_and_lines_are_sources():
 def test_each_label_may_have_a_column_of_its_own():
     names = "text", "is_spam", "abuse", "has_link"
     rows = [("a b", 0, 0, 1), ("c d", 1, 0, 0), ("e f", 1, 0, 1), ("g h", 1, 1, 0)]
-    expected = [("clean", "a b"), ("spam", "c d"), ("spam", "e f"), ("abuse", "g h")]
+    expected = [("clean", "a b"), ("spam", "c d"), ("spam", "e f"), ("abuse,spam", "g h")]
     content = "\n".join(",".join(map(str, row)) for row in [names, *rows])
     assert read(content) == expected
     assert read(json.dumps([dict(zip(names, r, strict=True)) for r in rows]), "a.json") == expected

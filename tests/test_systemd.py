@@ -100,10 +100,12 @@ def booted(cache):
     probe = [*unshare, "sh", "-ec", overlay, layers, "lowerdir=/,upperdir=u,workdir=w"]
     if subprocess.run(probe, capture_output=True).returncode:
         cannot("the right to mount an overlay")
-    if not sys.base_prefix.startswith("/usr"):
-        pytest.skip("needs a Python below /usr, where the units can see it")
     shown = ROOT, "/srv/clone", Path(pytest.__file__).parents[1], "/srv/packages"
     shown += Path(sys.executable).parent, "/srv/scripts", cache, "/var/cache"
+    python = os.path.realpath(sys.base_prefix)
+    shown += (python, python) * python.startswith("/opt/")  # the boot empties that folder
+    if python.startswith(("/home/", "/root/")):
+        pytest.skip("needs a Python outside the home folders, where the units can see it")
     with own_cgroup() as group:
         join = ["sh", "-ec", 'echo $$ > $0/cgroup.procs; exec "$@"', group]
         boot = ["bash", ROOT / "tests/boot.sh", layers, *shown]
@@ -143,7 +145,7 @@ def machine(cache):
     with booted(cache) as machine:
         venv, pip, rest = blocks("docs/operations.md")[0].split("\n", 2)
         assert "pip install" in pip
-        venv = venv.replace("python3", os.path.realpath(sys.executable))
+        venv = venv.replace("python3.15", os.path.realpath(sys.executable))
         machine.run(f"useradd writer; useradd reader; {venv} --without-pip\n{PIP}\n{rest}")
         yield machine
 

@@ -5,13 +5,13 @@ import json
 import random
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from email.message import EmailMessage
 from email.policy import SMTPUTF8
 from pathlib import Path
 from typing import NamedTuple
 
-from starter_words import CARRIERS, civil_sentences, with_words
+from starter_words import CARRIERS, civil_sentences, fragments, with_words
 
 from flagger.decode.mail import read_message
 from flagger.decode.signals import signal_details, signal_line
@@ -93,6 +93,7 @@ SOURCES = {
     "written/chat-ko": Source(0, 2, 2),
     # Made from the above by starter_words.py
     "civil_sentences": Source(0, 0.1, 1),
+    "fragments": Source(0, 3, 0),
     "words/en": Source(0, 0, 3),
     "words/ko": Source(0, 0, 1),
 }
@@ -137,13 +138,14 @@ def _labelled(folder: Path, name: str, earlier: list[Row]) -> Iterator[tuple[Mes
     def texts(source: str, label: str) -> list[str]:
         return [r.message.text.decode() for r in earlier if (r.source, r.label) == (source, label)]
 
+    made: Iterable[tuple[str, str]] = ()
     if name == "civil_sentences":
         made = civil_sentences(texts("civil_toxic", FLAGGED))
-        yield from ((Message(text.encode()), label) for text, label in made)
+    elif name == "fragments":
+        made = fragments([r.message.text.decode() for r in earlier if "written/" in r.source])
     elif name.startswith("words/"):
         language = name.removeprefix("words/")
         made = with_words({each: texts(each, CLEAN) for each in CARRIERS[language]}, language)
-        yield from ((Message(text.encode()), label) for text, label in made)
     elif name.startswith("written/"):
         yield from written(name.removeprefix("written/"))
     elif name == "imdb":  # as everyday English, whatever it thinks of the film
@@ -153,6 +155,7 @@ def _labelled(folder: Path, name: str, earlier: list[Row]) -> Iterator[tuple[Mes
         yield from zip(corpus.messages, corpus.labels, strict=True)
     else:
         yield from ((corpora.message_of(r), r["label"]) for r in corpora.present(folder, name))
+    yield from ((Message(text.encode()), label) for text, label in made)
 
 
 def _pooled(message: Message, name: str, source: Source) -> Message:

@@ -46,3 +46,9 @@ def with_words(clean: Mapping[str, Sequence[str]], language: str) -> Iterator[tu
     for frame in WORDS["hostile"][language]:
         for group in chance.sample(WORDS["groups"][language].split(", "), _GROUPS_IN_A_FRAME):
             yield frame.format(group), FLAGGED
+
+
+def fragments(texts: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield the first word or two of each text, as clean: a greeting alone is no scam."""
+    for number, text in enumerate(texts):
+        yield " ".join(text.split()[: 1 + number % 2]), CLEAN

@@ -30,6 +30,7 @@ class Hashed(NamedTuple):
     features: NDArray[np.void]
     coverage: float
     """The share of its words that the starter knows, if the model builds on it."""
+    is_korean: bool
 
 
 def short_hashes(keys: NDArray[np.uint64]) -> NDArray[np.uint32]:

@@ -22,7 +22,7 @@ from flagger.features.term_buffer import FIRST_FIELD, LENGTH, SIGNAL, SUBWORD
 from flagger.features.tokeniser import Tokeniser
 from flagger.recipes import Features
 
-FIELDS_WEIGHT, SUBWORD_WEIGHT, SIGNAL_WEIGHT = 0.7, 0.5, 0.05
+FIELDS_WEIGHT, SUBWORD_WEIGHT, SIGNAL_WEIGHT = 0.7, 0.5, 0.03
 UNDIVIDED = 2
 
 _ROWS_AT_ONCE = 20_000

@@ -27,7 +27,7 @@ class Marks:
         self._model_id = judge.model.metadata.id
         self.is_spam = outcome.verdict not in FIXED_VERDICTS
         cuts = judge.thresholds.upper
-        self.points = self._points(cuts.get(outcome.verdict, min(cuts.values())))
+        self.points = self._points(cuts.get(outcome.verdict, cuts.get(SPAM, min(cuts.values()))))
 
     def _points(self, cut: float) -> float:
         """One point for each unit of log-odds past the upper cut."""

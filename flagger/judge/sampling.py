@@ -101,8 +101,8 @@ class Sampler:
         sampled = []
         for priority, when, verdict, id, message, scorer in drawn:
             if priority > least:
-                features, coverage = scorer.hashed(message)
-                row = id, priority, when, verdict, coverage, features.tobytes()
+                features, coverage, is_korean = scorer.hashed(message)
+                row = id, priority, when, verdict, coverage, is_korean, features.tobytes()
                 sampled.append(traffic.Sampled(*row))
         if sampled:
             traffic.add(self._path, self._size, sampled)

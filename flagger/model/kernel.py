@@ -83,6 +83,8 @@ class Scored(NamedTuple):
     """Rows × labels for each part in turn: each label against clean, less the intercept."""
     coverage: Doubles
     """The share of each row's words, by length, that the first part's dictionary holds."""
+    is_korean: NDArray[np.bool_]
+    """Whether most of a row's letters are Hangul."""
     by_signals: Doubles
     """The share of each margin that is owed to signals."""
 
@@ -175,7 +177,7 @@ class _TableScorer:
             thread.folds = np.empty((self._columns, len(thread.buffers[0].keys)), np.float32)
         rows = len(batch.texts.ends)
         margins, by_signals = np.zeros((2, rows, self._margins))
-        scored = Scored(margins, np.empty(rows), by_signals)
+        scored = Scored(margins, np.empty(rows), np.empty(rows, np.bool_), by_signals)
         thread.terms = _score(
             self.tokeniser,
             self._rule,
@@ -204,8 +206,9 @@ class _TableScorer:
 
     def hashed(self, message: Message) -> Hashed:
         first = Message(message.text[:STRETCH_BYTES], message.fields)
-        (coverage,) = self.score(Batch.of([first])).coverage.tolist()
-        return Hashed(hashed_features(self._thread.buffers[0], self._thread.terms), coverage)
+        scored = self.score(Batch.of([first]))
+        features = hashed_features(self._thread.buffers[0], self._thread.terms)
+        return Hashed(features, float(scored.coverage[0]), bool(scored.is_korean[0]))
 
 
 @kernel
@@ -253,7 +256,8 @@ def _score(
         if row == 0:
             continue
         buffer = buffers[(row - 1) & 1]
-        scored.coverage[row - 1] = _fold_words(features, words, buffer, word_terms, terms, folds)
+        language = _fold_words(features, words, buffer, word_terms, terms, folds)
+        scored.coverage[row - 1], scored.is_korean[row - 1] = language
         for term in range(word_terms, terms):
             # A free slot holds what an unknown term counts for.
             _copy_fold(features, find_slot(features.keys, buffer.keys[at(term)]), folds, term)
@@ -311,8 +315,12 @@ def _fold_words(
     count: int,
     free: int,
     folds: NDArray[np.float32],
-) -> float:
-    """Fold the first `count` terms, and return their coverage. Terms from `free` on are spare."""
+) -> tuple[float, bool]:
+    """Fold the first `count` terms. Returns their coverage, and whether they are mostly Korean.
+
+    Terms from `free` on are spare.
+    """
+    korean_letters = 0
     letters = known_letters = _LETTERS_TAKEN_AS_KNOWN
     for term in range(count):
         slot = slot_of(buffer.keys[at(term)], len(words.keys))
@@ -324,10 +332,11 @@ def _fold_words(
         length = (buffer.ends[at(term)] - start) * (first >= ord("a"))
         is_ideograph = (first >= _FIRST_IDEOGRAPH) & (first <= _LAST_IDEOGRAPH)
         length *= 1 + (_LETTERS_IN_IDEOGRAPH - 1) * is_ideograph
-        letters += length
+        is_korean = first >> 8 == 0x11
+        letters, korean_letters = letters + length, korean_letters + length * is_korean
         # Korean words take too many endings to be known whole, so their subwords do.
-        known_letters += length * ((square > 0) | ((square < 0) & (first >> 8 == 0x11)))
-    return known_letters / letters
+        known_letters += length * ((square > 0) | ((square < 0) & is_korean))
+    return known_letters / letters, 2 * korean_letters > letters - _LETTERS_TAKEN_AS_KNOWN
 
 
 @step

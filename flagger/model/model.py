@@ -25,7 +25,7 @@ lazy from flagger.model.neighbours import NeighbourScorer
 _SUSPICION_BELOW_CUT = 1.0
 _FOREIGN_COVERAGE = 0.6
 
-KINDS = "text", "foreign text", "mail", "foreign mail"
+KINDS = "text", "Korean text", "foreign text", "mail", "Korean mail", "foreign mail"
 """What is ordinary for one of these says little about another."""
 
 UNTAUGHT_LOGIT = -4.0
@@ -40,11 +40,6 @@ class Adjustment(NamedTuple):
     """Features × labels, in units of the model's margins."""
     fingerprints: NDArray[np.uint32]
     """A checksum of each correction with its label, which tells a later retrain what is gone."""
-
-
-def kinds_of(is_mail: NDArray[np.bool_], coverage: Doubles) -> Ints:
-    """Return each message's index into KINDS. A foreign one has few words that the model knows."""
-    return 2 * is_mail.astype(np.int64) + (coverage < _FOREIGN_COVERAGE)
 
 
 def adjusted(
@@ -74,8 +69,15 @@ class Margins(NamedTuple):
     margins: Doubles
     """Rows × labels for each part in turn. The first part's include the intercepts."""
     coverage: Doubles
+    is_korean: NDArray[np.bool_]
     by_signals: Doubles
     is_mail: NDArray[np.bool_]
+
+    def kinds(self) -> Ints:
+        """Return each row's index into KINDS. A foreign one has few words that the model knows."""
+        language = np.where(self.is_korean, 1, 2 * (self.coverage < _FOREIGN_COVERAGE))
+        kinds: Ints = len(KINDS) // 2 * self.is_mail + language
+        return kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +170,7 @@ class Model:
 
     def margins(self, readings: Batch) -> Margins:
         """Score the tokeniser's readings."""
-        margins, coverage, by_signals = self.scorer.score(readings)
+        margins, coverage, is_korean, by_signals = self.scorer.score(readings)
         if self.separate_base:
             margins += self.separate_base.scorer.score(readings).margins
         margins = np.asfortranarray(margins)  # numpy is slow along a short last axis
@@ -177,7 +179,7 @@ class Model:
             margins[:, column] += np.where(is_mail, for_mail, for_text)
         if self.novelty:
             margins = self.novelty.adjust(readings.texts, margins)
-        return Margins(margins, coverage, by_signals, is_mail)
+        return Margins(margins, coverage, is_korean, by_signals, is_mail)
 
     def first_margins(self, messages: Sequence[Message]) -> Margins:
         """Score each message's first reading, which is the one that training uses."""
@@ -221,7 +223,7 @@ class Model:
         logits = self.unadjusted_logits(scored) if unadjusted is None else unadjusted
         if self.adjustment:
             shifts = scored.margins[:, -len(metadata.labels) :] * metadata.calibration.slope
-            is_strange = self._is_strange_kind[kinds_of(scored.is_mail, scored.coverage)]
+            is_strange = self._is_strange_kind[scored.kinds()]
             cuts = thresholds.logits(metadata.labels)
             logits = adjusted(logits, shifts, is_strange, cuts, metadata.cautions)
         return logits

@@ -103,4 +103,5 @@ class NeighbourScorer:
     def score(self, readings: Batch) -> Scored:
         """Return each label's lead over clean as its margin, with full coverage."""
         margins = self.nearest(readings).margins()
-        return Scored(margins, np.ones(len(margins)), np.zeros_like(margins))
+        rows = len(margins)
+        return Scored(margins, np.ones(rows), np.zeros(rows, np.bool_), np.zeros_like(margins))

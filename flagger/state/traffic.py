@@ -18,12 +18,12 @@ from flagger.state import database as db
 
 KEPT_SECONDS = 30 * 86400
 
-_VERSION = 1
+_VERSION = 2
 _WAIT_SECONDS = 5.0
 _SCHEMA = (
     """CREATE TABLE traffic (
         id INTEGER PRIMARY KEY, priority REAL NOT NULL, time REAL NOT NULL, verdict TEXT NOT NULL,
-        coverage REAL NOT NULL, features BLOB NOT NULL)""",
+        coverage REAL NOT NULL, is_korean INTEGER NOT NULL, features BLOB NOT NULL)""",
     "CREATE INDEX by_priority ON traffic (priority, time)",
 )
 _NTH_PRIORITY = "SELECT priority FROM traffic ORDER BY priority DESC LIMIT 1 OFFSET ? - 1"
@@ -41,6 +41,7 @@ class Sampled(NamedTuple):
     time: float
     verdict: str
     coverage: float
+    is_korean: bool
     features: bytes
 
 
@@ -74,7 +75,7 @@ def least_priority(path: Path, size: int) -> float:
 def add(path: Path, size: int, messages: Iterable[Sampled]) -> None:
     """Add messages, and drop those that have expired or no longer fit."""
     with _opened(path) as database, db.transaction(database):
-        database.executemany("REPLACE INTO traffic VALUES (?, ?, ?, ?, ?, ?)", messages)
+        database.executemany("REPLACE INTO traffic VALUES (?, ?, ?, ?, ?, ?, ?)", messages)
         database.execute("DELETE FROM traffic WHERE time < ?", [time.time() - KEPT_SECONDS])
         database.execute(f"DELETE FROM traffic WHERE priority < ({_NTH_PRIORITY})", [size])
 

@@ -22,7 +22,7 @@ from flagger.message import CLEAN, FIXED_VERDICTS, Message
 from flagger.model.file import with_id, with_metadata
 from flagger.model.kernel import Doubles, Scorer
 from flagger.model.metadata import NEVER, Caution
-from flagger.model.model import KINDS, Adjustment, Model, kinds_of
+from flagger.model.model import KINDS, Adjustment, Model
 from flagger.state import traffic
 from flagger.state.store import Example
 from flagger.training.corpus import label_table
@@ -73,7 +73,7 @@ class Evidence(NamedTuple):
 
 def hashed_sample(sample: Sequence[traffic.Sampled]) -> list[Hashed]:
     """Return the features of the sampled messages."""
-    return [Hashed(np.frombuffer(m.features, HASHED), m.coverage) for m in sample]
+    return [Hashed(np.frombuffer(m.features, HASHED), m.coverage, m.is_korean) for m in sample]
 
 
 def has_lost_corrections(model: Model, corrections: Sequence[Example]) -> bool:
@@ -127,7 +127,7 @@ def adjust(foundation: Model, evidence: Evidence, live: Model | None, starter: M
     dictionary = count_terms(scorer.tokeniser, readings, len(messages)).dictionary
     features, columns = table.find(dictionary)
     dictionary, rows = dictionary.select(features), table.normalised(columns, None)
-    kinds = kinds_of(scored.is_mail, scored.coverage)
+    kinds = scored.kinds()
     is_strange = _strange_kinds(kinds, KNOWLEDGE[origins] * (truths == CLEAN))
     # Where nothing shows what is ordinary, any header or common word would pass for a clue.
     if (in_strange_row := is_strange[kinds].repeat(np.diff(rows.indptr))).any():
@@ -201,9 +201,9 @@ def _standing_verdicts(
 def _strange_kinds(kinds: Ints, knowledge: Doubles) -> NDArray[np.bool_]:
     """Tell for each of KINDS whether too few clean messages are known, and it may yet be common."""
     known = np.bincount(kinds, knowledge, len(KINDS))
-    in_either_language = known.reshape(2, 2).sum(axis=1).repeat(2)
+    in_any_language = known.reshape(2, -1).sum(axis=1).repeat(len(KINDS) // 2)
     is_strange: NDArray[np.bool_] = known < ENOUGH_KNOWN
-    is_strange &= in_either_language < _ENOUGH_TO_CALL_RARE
+    is_strange &= in_any_language < _ENOUGH_TO_CALL_RARE
     return is_strange
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize
 
+from flagger.decode.spans import Ints
 from flagger.message import Message
 from flagger.model.kernel import Doubles
 from flagger.model.model import Model
@@ -17,6 +18,10 @@ HELD_OUT_UNIT = 1 / 8
 _FEWEST_TO_WEIGH, _ENOUGH_TO_REGRESS = 10, 100
 _USUAL_WEIGHT, _HIGHEST_WEIGHT = 0.5, 2.0
 _CLEAR_LEAD = 2.0
+# With less between the classes, the starter tells them apart by accident, as it may log lines.
+_LEAST_GAP = 1.0
+# A small set is narrower than what will come, so its own folds understate the starter's help.
+_SIZES, _LEAST_WEIGHTS = (1000, 5000), (0.4, 0)
 # The starter slows scoring down, so it must cut the held-out loss by this share.
 _LEAST_GAIN = 0.03
 
@@ -42,31 +47,39 @@ def starter_logits(
 
 
 def weigh_starter(
-    theirs: Mapping[str, Doubles], ours: Doubles, truths: NDArray[np.bool_], labels: Sequence[str]
+    theirs: Mapping[str, Doubles],
+    held_out: Ints,
+    ours: Doubles,
+    truths: NDArray[np.bool_],
+    labels: Sequence[str],
 ) -> dict[str, tuple[str, float]]:
     """Return the starter's label that helps each of ours most, with its weight, if any helps.
 
-    `ours` holds the user's model's held-out margins. So `toxic` may build on `flagged`.
+    So `toxic` may build on `flagged`. `ours` holds the margins of the `held_out` rows only.
     """
     weights = {}
-    for label, own, labelled in zip(labels, ours.T, truths.T, strict=True):
-        source, fewest = label, min(labelled.sum(), (~labelled).sum())
-        if fewest >= _FEWEST_TO_WEIGH:
-            source = max(theirs, key=lambda name: _separation(theirs[name], labelled))
-        if source in theirs and (weight := _weight(theirs[source], own, labelled, fewest)):
+    for label, own, has_label in zip(labels, ours.T, truths.T, strict=True):
+        source, weight, labelled = label, 0.0, has_label[held_out]
+        if (fewest := min(labelled.sum(), (~labelled).sum())) >= _FEWEST_TO_WEIGH:
+            source = max(theirs, key=lambda name: _separation(theirs[name], has_label))
+            weigh = _best_weight if fewest >= _ENOUGH_TO_REGRESS else _weight_by_evidence
+            logits = theirs[source]
+            if logits[has_label].mean() - logits[~has_label].mean() > _LEAST_GAP:
+                least = float(np.interp(len(has_label), _SIZES, _LEAST_WEIGHTS))
+                weight = max(weigh(logits[held_out], own, labelled), least)
+        elif label in theirs:
+            logits = theirs[label]
+            # Too few to weigh it by, but enough to see whether it contradicts the user.
+            contradicts = logits[has_label].mean() + _CLEAR_LEAD < logits[~has_label].mean()
+            weight = 0 if contradicts else _USUAL_WEIGHT
+        if weight:
             weights[label] = source, round(weight, 3)
     return weights
 
 
-def _weight(theirs: Doubles, ours: Doubles, labelled: NDArray[np.bool_], fewest: int) -> float:
-    if fewest >= _ENOUGH_TO_REGRESS:
-        return _best_weight(theirs, ours, labelled)
-    if fewest >= _FEWEST_TO_WEIGH:
-        ratio = _evidence(theirs, labelled) / max(_evidence(ours, labelled), 1e-9)
-        return float(np.clip(ratio, 0, _HIGHEST_WEIGHT))
-    # Too few to weigh it by, but enough to see whether it contradicts the user.
-    contradicts = fewest and theirs[labelled].mean() + _CLEAR_LEAD < theirs[~labelled].mean()
-    return 0 if contradicts else _USUAL_WEIGHT
+def _weight_by_evidence(theirs: Doubles, ours: Doubles, labelled: NDArray[np.bool_]) -> float:
+    ratio = _evidence(theirs, labelled) / max(_evidence(ours, labelled), 1e-9)
+    return float(np.clip(ratio, 0, _HIGHEST_WEIGHT))
 
 
 def _separation(margins: Doubles, labelled: NDArray[np.bool_]) -> float:

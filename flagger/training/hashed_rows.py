@@ -25,6 +25,7 @@ class HashedRows(NamedTuple):
     """Each column has one hash, and they are in rising order."""
     kinds: NDArray[np.uint8]
     coverage: Doubles
+    is_korean: NDArray[np.bool_]
 
     @classmethod
     def of(cls, messages: Sequence[Hashed]) -> HashedRows:
@@ -36,7 +37,8 @@ class HashedRows(NamedTuple):
         starts = np.cumsum([0, *(len(m.features) for m in messages)], dtype=np.int32)
         matrix = cells["count"].astype(np.float32), columns.astype(np.int32), starts
         counts = sparse.csr_array(matrix, (len(messages), len(hashes)))
-        return cls(counts, hashes, kinds, np.array([m.coverage for m in messages]))
+        is_korean = np.array([m.is_korean for m in messages], np.bool_)
+        return cls(counts, hashes, kinds, np.array([m.coverage for m in messages]), is_korean)
 
     def find(self, dictionary: Dictionary) -> tuple[Ints, Ints]:
         """Return the dictionary's features that occur in these messages, and their columns."""
@@ -73,7 +75,9 @@ class HashedRows(NamedTuple):
                 either = rows @ (used * for_mail), rows @ (used * for_text)
                 found.append(np.where(is_mail[:, None], *either))
         margins[0] += model.biases[is_mail.astype(int)]
-        return Margins(np.hstack(margins), self.coverage, np.hstack(by_signals), is_mail)
+        return Margins(
+            np.hstack(margins), self.coverage, self.is_korean, np.hstack(by_signals), is_mail
+        )
 
     def verdicts(self, model: Model) -> NDArray[np.str_]:
         """Return the name of each message's verdict."""

@@ -146,6 +146,8 @@ class _Retrain:
             _refuse(list(gate.objections_to_data(self._baseline, corpus)))
         # Who trains on spam alone expects no other label, unless they have taught it.
         taught = {SPAM, *(example.label for example in self._corrections)}
+        if are_added and live and live.metadata.rests_on_starter:
+            self._baseline = None  # who chooses such a recipe chooses to do without the starter
         keeps = taught if live and live.metadata.least_coverage else set()
         trained = build(
             corpus, recipe, self._rates, sources, reporter.fitting, self._starter, keeps

@@ -49,7 +49,7 @@ def upper_cut(rivals: Doubles, rate: float) -> float | None:
 
 
 def _fewest_for(rate: float) -> int:
-    return max(round(1 / rate), _FEWEST_FOR_A_CUT)
+    return max(round(1 / rate), _FEWEST_FOR_A_CUT // 2)
 
 
 def fit_calibration(

@@ -155,12 +155,10 @@ def train(
     held_out_margins, truths = np.vstack(margins), truths[held_out]
     checksums, base_weights = fingerprints(corpus.messages), {}
     if starter:
-        theirs = starter_logits(
-            starter, [corpus.messages[n] for n in held_out], checksums[held_out]
-        )
-        base_weights = weigh_starter(theirs, held_out_margins, truths, labels)
+        theirs = starter_logits(starter, corpus.messages, checksums)
+        base_weights = weigh_starter(theirs, held_out, held_out_margins, examples.truths, labels)
         for label, (source, weight) in base_weights.items():
-            held_out_margins[:, labels.index(label)] += weight * theirs[source]
+            held_out_margins[:, labels.index(label)] += weight * theirs[source][held_out]
     trusted = ~distrusted(held_out_margins, truths.any(axis=1))
     calibration = fit_calibration(held_out_margins[trusted], truths[trusted], is_nearest)
     logits = calibration.logits(held_out_margins)

@@ -49,7 +49,7 @@ def with_link_signals(batch: Batch) -> Batch:
 def _link_signals(host: Host, text: str) -> Iterator[str]:
     yield "link-unknown"
     yield from (f"link-{trait}" for trait in host.traits)
-    words = " ".join(word for word in text.split() if host.domain not in word.lower())
+    words = " ".join(w for w in text.split() if "/" not in w and host.domain not in w.lower())
     if named := brands.named_in(words):
         yield f"link-not-the-brands={named[0]}"
     elif len(host.name) > 3 and host.name in "".join(brands.words_of(words)):
