@@ -15,6 +15,9 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.types import unliteral
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,7 +25,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @cache
 def _sources_digest() -> str:
-    sources = [Path(__file__), *sorted((Path(__file__).parent / "features").glob("*.py"))]
+    sources = [Path(__file__), *sorted((Path(__file__).parent / "features").rglob("*.py"))]
+    sources.append(Path(__file__).parent / "model" / "windows.py")
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -44,6 +48,28 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled)
 
 
+class _InnerCode(JITCodeLibrary):  # type: ignore[misc]
+    """Code that only runs as part of a kernel, which optimises and assembles it.
+
+    Numba would also do both at each level of calls, which doubles the first run's wait.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InnerCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        context = self.state.targetctx  # each compilation has a copy of its own
+        self.state.library = _InnerCode(context.codegen(), function.__name__)
+        # Numba never calls this entry point. It only wants a built-in function, to use as a key.
+        context.get_executable = lambda *_: object().__sizeof__
+        return super().compile_extra(function)
+
+
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile an entry point. It releases the GIL, and may not allocate."""
     compiled = numba.njit(function, nogil=True, error_model="numpy", _nrt=False)
@@ -53,14 +79,24 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
 
 
 def step[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile a function that only kernels call."""
-    options: dict[str, Any] = {
-        "no_cpython_wrapper": True,
-        "no_cfunc_wrapper": True,
-        "forceinline": True,
-    }
+    """Compile a function that only kernels call, into each place that calls it."""
+    return _for_kernels(function, forceinline=True)
+
+
+def routine[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile a large or seldom needed function that only kernels call."""
+    return _for_kernels(function, forceinline=False)
+
+
+def _for_kernels[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options["pipeline_class"] = _InnerCompiler
     options["fastmath"] = {"reassoc"}  # lets sums be vectorised
-    return cast(Function, numba.njit(function, error_model="numpy", _nrt=False, **options))
+    compiled = numba.njit(function, error_model="numpy", _nrt=False, **options)
+    # Numba would compile it again for each constant that is passed.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: template(tuple(map(unliteral, given)), named)
+    return cast(Function, compiled)
 
 
 def _prefetch(_typing: Any, table: Any, row: Any) -> Any:
@@ -82,3 +118,6 @@ prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
 
 at: Callable[[Any], int] = numba.uint64
 """Marks an index as never negative, which spares numba's wrap-around on every access."""
+
+narrow: Callable[[Any], int] = numba.int32
+"""Keeps a number in 32 bits, so that a vectorised loop handles twice as many at once."""

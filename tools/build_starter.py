@@ -53,6 +53,7 @@ HEADS = {
 CUTS = Thresholds({FLAGGED: 0.51, SPAM: 0.87}, 0.42)
 # With their whole weight, signals would leave the words of the written fraud nothing to explain.
 SIGNALS_WHILE_FITTING = 0.3
+ALLOWANCES = {FLAGGED: 1.0, SPAM: 1.0}
 LEAST_COVERAGE, LEAST_FOREIGN_LOGIT = 0.6, -0.2
 FEWEST_MESSAGES = {WORD: 5, PHRASE: 20, SUBWORD: 40, SHAPE: 20}
 FOLDS = 3
@@ -133,6 +134,7 @@ class Pool:
             thresholds=CUTS,
             least_coverage=LEAST_COVERAGE,
             least_foreign_logit=LEAST_FOREIGN_LOGIT,
+            allowances=ALLOWANCES,
             labels_compete=False,
             examples=dict(zip(names.tolist(), examples.tolist(), strict=True)),
         )

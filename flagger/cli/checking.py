@@ -102,8 +102,9 @@ def as_text(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
 
 def _explanation_json(judge: Judge, message: Message) -> dict[str, object]:
     explanation = explaining.explain(judge.model, message, judge.thresholds)
-    label, margin, bias, clues, _, neighbour = explanation
+    label, margin, bias, clues, _, neighbour, part = explanation
     found = {"label": label, "margin": margin, "bias": bias, "clues": [c._asdict() for c in clues]}
+    found |= {"part": part} if part else {}
     return found | ({"neighbour": neighbour._asdict()} if neighbour else {})
 
 
@@ -118,6 +119,8 @@ def _explanation_lines(judge: Judge, message: Message) -> list[str]:
             "",
         ]
     lines = _coloured(judge.model, explanation) if sys.stdout.isatty() else []
+    if explanation.part:
+        lines.append(f"  decided by this part: {harmless(explanation.part[:_SHOWN_CHARS])}")
     for sign, side in (1, explanation.label), (-1, "clean"):
         clues = [clue for clue in explanation.clues if sign * clue.weight > 0]
         lines.append(f"  towards {side}:")

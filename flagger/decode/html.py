@@ -2,18 +2,17 @@
 
 The page is read as a stream of tags, and only the rules of nesting that decide what is hidden are
 followed. Building the whole tree takes quadratic time on end tags that match nothing.
-
-A new way of hiding text is a property in `_DECLARATION` and a test of it in `_effect`.
 """
 
 import functools
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 lazy from turbohtml import TokenType, tokenize
 
+from flagger.decode import styles
 from flagger.decode.links import Link
+from flagger.decode.styles import EFFECTS, IS_UNSEEN, NOT_TEXT, REMOVED, REVERSED, Effect
 
 _BLOCKS = """address article aside blockquote center dd div dl dt fieldset figcaption figure
     footer form h1 h2 h3 h4 h5 h6 header hr li main nav ol p pre section table ul"""
@@ -62,7 +61,9 @@ _NEVER_SHOWN = frozenset(("script", "style", "template", "title"))
 _ENDS_ITS_LIKE = {"li": ("ul", "ol"), "dd": ("dl",), "dt": ("dl",), "a": (), "option": ()}
 _USUAL_PARENT = {"td": "tr", "tr": "tbody", "tbody": "table", "table": "td"}
 _NOT_INLINE = _ENDS_PARAGRAPH | _TABLE_PARTS
-_READ_ATTRIBUTES = frozenset(("style", "class", "id", "hidden", "href", "xlink:href", "src"))
+_READ_ATTRIBUTES = frozenset(
+    ("style", "class", "id", "href", "xlink:href", "src", *styles.ATTRIBUTES)
+)
 _ROOTS = frozenset(("html", "head", "body"))
 _SPECIAL = _BREAKS_WORDS | _TABLE_PARTS | _VOID | _NEVER_SHOWN | _ROOTS | {"a"}
 # The tokeniser takes what follows these for text. But mail clients run no scripts, and in SVG a
@@ -71,18 +72,10 @@ _NOT_RAW_TEXT = re.compile(
     r"</?(?=[nN](?i:oscript)|[sStT][cCtTiI](?i:ript|yle|tle)(?:\s[^<>]*)?/>)"
 )
 
-_DECLARATION = re.compile(r";\s*+(display|opacity|visibility|font-size|font)\s*+:\s*+([^;!\s]*+)")
-_ZERO = re.compile(r"(?:0++(?:\.0*+)?|\.0++)[a-z%]*+|1(?:\.0*+)?p[xt]")
-_SIMPLE_SELECTOR = re.compile(r"\s*+\w*+([.#][\w-]++)\s*+")
-_COMMENT = re.compile(r"<!--|-->|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_BRACE = re.compile(r"([^{}]*+)([{}]|\Z)")
-# The reasons why text is not seen. A child can undo _TINY and _INVISIBLE: layouts put
-# `font-size:0` on containers.
-_UNDISPLAYED, _TRANSPARENT, _TINY, _INVISIBLE, _NOT_TEXT = 1, 2, 4, 8, 16
-_REMOVED = _UNDISPLAYED | _TRANSPARENT
-
-_Effect = tuple[int, int]
-"""The reasons that a style has a say on, and those of them that it turns on."""
+_FALLBACK = frozenset(("iframe", "noembed", "noframes", "datalist"))
+_SPECIAL |= _FALLBACK | {"bdo"}
+# A page whose style sheet comes after its text is read twice, unless it is larger than this.
+_MOST_CHARS_REREAD = 300_000
 
 
 class Page(NamedTuple):
@@ -117,7 +110,7 @@ class _OpenElements:
         if not depth or depth < self.depths["table"]:
             return
         if tag not in _NOT_INLINE and depth < self.block and tag not in _NEVER_SHOWN:
-            hides = self.stack[depth][1] != self.stack[depth - 1][1]
+            hides = IS_UNSEEN[self.stack[depth][1]] != IS_UNSEEN[self.stack[depth - 1][1]]
             if not (hides and tag in _FORMATTING):
                 return
         self.close_to(depth - 1)
@@ -156,11 +149,18 @@ def read_html(markup: str) -> Page:
     """Return the text that a page shows, the text that it hides, and its links. Never fails."""
     if "<" not in markup and "&" not in markup:
         return Page(markup, "", [])
+    rules: dict[str, Effect] = {}
+    page, has_late_rules = _read(markup, rules)
+    return _read(markup, rules)[0] if has_late_rules and len(markup) <= _MOST_CHARS_REREAD else page
+
+
+def _read(markup: str, rules: dict[str, Effect]) -> tuple[Page, bool]:
+    """Add to the rules on the way, and tell whether any came after some text."""
     tokenize, text_type, start_type, end_type = _tokeniser()
     shown: list[str] = []
     hidden: list[str] = []
     links: list[Link] = []
-    rules: dict[str, _Effect] = {}
+    has_late_rules = False
     elements = _OpenElements()
     stack, depths = elements.stack, elements.depths
     link = link_start = -1
@@ -172,12 +172,13 @@ def read_html(markup: str) -> Page:
     for token in tokenize(_NOT_RAW_TEXT.sub(r"\g<0>x-", markup)):
         kind, hiding = token.type, elements.hiding
         if kind is text_type:
-            if not hiding:
-                shown.append(token.data)
-            elif not hiding & _NOT_TEXT:
+            if not IS_UNSEEN[hiding]:
+                shown.append(f"\u202e{token.data}\u202c" if hiding & REVERSED else token.data)
+            elif not hiding & NOT_TEXT:
                 hidden.append(token.data)
-            elif stack[-1][0] == "style":
-                rules.update(_hiding_rules(token.data))
+            elif stack[-1][0] == "style" and (new := dict(styles.hiding_rules(token.data))):
+                rules |= new
+                has_late_rules = has_late_rules or len(shown) > 99 or bool("".join(shown).strip())
             continue
         tag = token.tag
         if kind is start_type:
@@ -187,24 +188,26 @@ def read_html(markup: str) -> Page:
                     link = end_link()
                 if not stack or stack[-1][0] != _USUAL_PARENT.get(tag):
                     opens = elements.make_room(tag)
-                    hiding = elements.hiding | _NOT_TEXT * (tag in _NEVER_SHOWN)
+                    hiding = elements.hiding | NOT_TEXT * (tag in _NEVER_SHOWN)
+                    hiding |= REMOVED * (tag in _FALLBACK)
             if pairs := token.attrs:
-                restyles = hiding
+                restyles = IS_UNSEEN[hiding] or tag == "bdo"
                 for name, value in pairs:
                     if name not in _READ_ATTRIBUTES:
                         continue
                     if name == "style":
-                        restyles |= _EFFECTS[value][1]
+                        said, on = EFFECTS[value]
+                        restyles = restyles or hiding & said != on
                     elif name == "class" or name == "id":
-                        restyles |= bool(rules)
-                    elif name == "hidden":
+                        restyles = restyles or bool(rules)
+                    elif name in styles.ATTRIBUTES:
                         restyles = True
                     elif name != "src" or tag == "img":
                         if tag == "a":
                             link, link_start = len(links), len(shown)
                         links.append((value, "" if tag in ("a", "area") else None))
                 if restyles:
-                    hiding = _restyled(hiding, dict(pairs), rules)
+                    hiding = styles.restyled(hiding, tag, dict(pairs), rules)
             if opens and not (token.self_closing and depths.get("svg")):
                 stack.append((tag, elements.hiding, elements.block, depths.get(tag, 0)))
                 elements.hiding = hiding
@@ -221,73 +224,10 @@ def read_html(markup: str) -> Page:
             elif tag != "p" and tag != "br":
                 continue
         if tag in _BREAKS_WORDS:
-            if not hiding & _REMOVED:
+            if not hiding & REMOVED:
                 shown.append("\n")
-            if hiding:
+            if IS_UNSEEN[hiding]:
                 hidden.append("\n")
     if link >= 0:
         end_link()
-    return Page("".join(shown), "".join(hidden).strip(), links)
-
-
-def _restyled(outer: int, attributes: dict[str, str], rules: dict[str, _Effect]) -> int:
-    """Why an element's text is not seen, given why its parent's is not."""
-    if outer and ("size" in attributes or "class" in attributes):
-        outer &= ~_TINY
-    said = on = 0
-    if rules:
-        for name in attributes["class"].split() if "class" in attributes else ():
-            if effect := rules.get("." + name):
-                said, on = said | effect[0], on & ~effect[0] | effect[1]
-        if "id" in attributes and (effect := rules.get("#" + attributes["id"])):
-            said, on = said | effect[0], on & ~effect[0] | effect[1]
-    if style := attributes.get("style"):
-        effect = _EFFECTS[style]
-        said, on = said | effect[0], on & ~effect[0] | effect[1]
-    if "hidden" in attributes:
-        on |= _UNDISPLAYED
-    return outer & (_REMOVED | ~said) | on
-
-
-def _effect(style: str) -> _Effect:
-    said = on = 0
-    for name, value in _DECLARATION.findall(";" + style.lower()):
-        if name == "display":
-            reason, hides = _UNDISPLAYED, value == "none"
-        elif name == "visibility":
-            reason, hides = _INVISIBLE, value == "hidden"
-        else:
-            reason = _TRANSPARENT if name == "opacity" else _TINY
-            hides = bool(_ZERO.fullmatch(value.partition("/")[0]))
-        if value:  # the last of each property wins
-            said, on = said | reason, on | reason if hides else on & ~reason
-    return said, on
-
-
-class _Effects(dict[str, _Effect]):
-    """Remembers the effects of short styles, which pages repeat."""
-
-    def __missing__(self, style: str) -> _Effect:
-        if len(self) > 4000:
-            self.clear()
-        effect = _effect(style)
-        if len(style) < 1000:
-            self[style] = effect
-        return effect
-
-
-_EFFECTS = _Effects()
-
-
-def _hiding_rules(sheet: str) -> Iterator[tuple[str, _Effect]]:
-    """The rules that hide one class or id whatever the screen, so none inside `@media`."""
-    depth, selectors = 0, ""
-    for text, brace in _BRACE.findall(_COMMENT.sub("", sheet)):
-        if brace == "{":
-            selectors = "" if depth else text
-            depth += 1
-            continue
-        if selectors and ":" in text and (effect := _EFFECTS[text])[1]:
-            simple = map(_SIMPLE_SELECTOR.fullmatch, selectors.split(","))
-            yield from ((found[1], effect) for found in simple if found)
-        depth, selectors = depth and depth - 1, ""
+    return Page("".join(shown), "".join(hidden).strip(), links), has_late_rules

@@ -18,6 +18,8 @@ from flagger.errors import Unreadable
 from flagger.message import FIRST_FIELD_TAG, MAIL_FIELDS, Message, Origin
 
 _FIELD_CHARS = 2000
+_PREVIEW_WORDS = 30
+_WORD = re.compile(r"\w++")
 _TAGS = {name: chr(FIRST_FIELD_TAG + index) for index, name in enumerate(MAIL_FIELDS)}
 _PLAIN_HEADERS = tuple(
     (name, tag)
@@ -131,7 +133,7 @@ def _read_parts(parts: list[Part]) -> tuple[list[str], list[Link]]:
             text, unseen, page_links = read(text)
             links += page_links
             # In case we are wrong about what is hidden. A preview line is too short to matter.
-            if unseen and 2 * len(unseen) > len(text.strip()):
+            if unseen and (2 * len(unseen) > len(text.strip()) or _is_long(unseen)):
                 hidden.append(unseen)
         if is_attachment:
             if text.strip():
@@ -146,6 +148,10 @@ def _read_parts(parts: list[Part]) -> tuple[list[str], list[Link]]:
     if others and not links and not body.strip():
         body = others.pop(0)
     return [body, *others, *["\n".join(hidden)] * bool(hidden)], links
+
+
+def _is_long(text: str) -> bool:
+    return len(text) > _PREVIEW_WORDS and len(_WORD.findall(text, 0, 1 << 16)) > _PREVIEW_WORDS
 
 
 def _read_svg(markup: str) -> Page:

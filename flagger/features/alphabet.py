@@ -14,19 +14,25 @@ import numpy as np
 from numpy.typing import NDArray
 lazy from confusable_homoglyphs.confusables import confusables_data
 
+from flagger.features.disguise.lexicon import Lexicon, plain_words
+from flagger.jit import step
+
+Cells = NDArray[np.int32]
+
 TABLE_SIZE = 0x34000
 MAX_CELLS_PER_BYTE = 2
 
 CHAR_MASK = (1 << 21) - 1
 CLASS_SHIFT = 21
 SPACE, SYMBOL, IDEOGRAPH, INVISIBLE, LOWER, UPPER, CASELESS, DIGIT = range(8)
+GONE = INVISIBLE << CLASS_SHIFT
 DISGUISED = 1 << 24
 LOOKS_LIKE_SHIFT = 25
 """Five bits: 1 to 26 for the Latin letter that a foreign one looks like."""
 EXPANDS = 1 << 30
 """The character bits are then an offset into `expansions`, and the looks-like bits a length."""
 
-_SILENT = re.compile("[\ufeff\ufe00-\ufe0f\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+_SILENT = re.compile("[\ufeff\ufe00-\ufe0f\u200e\u200f\u202a\u202b\u202d\u2066-\u2069]")
 _INVISIBLE = re.compile("[\u0332-\u0338\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\uffa0]")
 _IDEOGRAPH = re.compile("[\u3041-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
 _STANDALONE_JAMO = re.compile("[\u3131-\u318e]")
@@ -38,6 +44,21 @@ class Alphabet(NamedTuple):
 
     cells: NDArray[np.int32]
     expansions: NDArray[np.int32]
+    lexicon: Lexicon = np.zeros(0, np.uint32)
+    """With none, only single letters are undisguised."""
+
+
+@step
+def class_of(cell: int) -> int:
+    """Return a cell's character class, such as SPACE or DIGIT."""
+    return (cell >> CLASS_SHIFT) & 7
+
+
+@step
+def is_mark(char: int) -> bool:
+    """Tell whether a character is an accent or another mark that any letter may carry."""
+    is_rare = (char >> 6 == 0x1DC0 >> 6) | ((char >= 0x1AB0) & (char < 0x1B00))
+    return ((char >= 0x300) & (char < 0x370)) | ((char >= 0x483) & (char <= 0x489)) | is_rare
 
 
 @cache
@@ -61,7 +82,7 @@ def undisguising() -> Alphabet:
             for folded in part.casefold()
         ]
 
-    return _tabulate(read)
+    return _tabulate(read)._replace(lexicon=plain_words())
 
 
 @cache
@@ -88,7 +109,7 @@ def spell(alphabet: Alphabet, word: str) -> str:
 
 def is_consistent(alphabet: Alphabet) -> bool:
     """Tell whether a stored table keeps the kernel inside its buffers."""
-    if alphabet.cells.shape != (TABLE_SIZE,) or alphabet.expansions.ndim != 1:
+    if alphabet.cells.shape != (TABLE_SIZE,) or any(each.ndim != 1 for each in alphabet):
         return False
     points = np.flatnonzero(alphabet.cells & EXPANDS)
     cells = alphabet.cells[points]
@@ -132,7 +153,7 @@ def _class_of(char: str) -> int:
 def _latin_look_alikes() -> dict[str, int]:
     """Map foreign letters to the Latin ones (1 to 26) that Unicode calls confusable with them."""
 
-    letters: dict[str, str] = {}
+    letters = {"ғ": "f"}  # it stands in for the small capital F
     for latin in "ABCDEFGHJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz":
         for entry in confusables_data.get(latin, ()):
             char = entry["c"].strip("\u200e")

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flagger.decode.spans import Bytes
 from flagger.features.alphabet import (
@@ -20,18 +19,13 @@ from flagger.features.alphabet import (
     TABLE_SIZE,
     UPPER,
     Alphabet,
+    Cells,
+    class_of,
 )
+from flagger.features.disguise.letters import may_be_trick, undo_tricks, unmix_alphabets
 from flagger.jit import at, step
 
-Cells = NDArray[np.int32]
-
 _REPLACEMENT = 0xFFFD
-
-
-@step
-def class_of(cell: int) -> int:
-    """Return a cell's character class, such as SPACE or DIGIT."""
-    return (cell >> CLASS_SHIFT) & 7
 
 
 @step
@@ -40,7 +34,7 @@ def normalise(
 ) -> tuple[int, bool]:
     """Fill `cells`. Returns their number, and whether a word was in disguise."""
     count, flags = 0, 0
-    has_invisible = False
+    has_invisible = has_trick = False
     while start < end:
         point = np.int64(data[at(start)])
         start += 1
@@ -60,14 +54,17 @@ def normalise(
         else:
             cells[at(count)] = cell
             has_invisible |= class_of(cell) == INVISIBLE
+            has_trick |= may_be_trick(int(point))
             flags |= cell
             count += 1
     disguised = flags & DISGUISED != 0
+    if has_trick and len(alphabet.lexicon) and undo_tricks(alphabet.lexicon, cells, count):
+        disguised = has_invisible = True
     if has_invisible:
         count, split_a_word = _drop_invisible(cells, count)
         disguised |= split_a_word
     if flags >> LOOKS_LIKE_SHIFT:
-        disguised |= _replace_look_alikes(cells, count)
+        disguised |= unmix_alphabets(alphabet.lexicon, cells, count)
     return count, disguised
 
 
@@ -118,33 +115,6 @@ def _needs_no_joiner(cell: int) -> bool:
     """Tell whether a letter's script is spelled without joiners, unlike Arabic or Devanagari."""
     kind = class_of(cell)
     return kind in (LOWER, UPPER, DIGIT, IDEOGRAPH) or (cell & CHAR_MASK) >> 8 == 0x11
-
-
-@step
-def _replace_look_alikes(cells: Cells, count: int) -> bool:
-    """Spell in Latin each word that has a Latin letter and otherwise only look-alikes."""
-    replaced = False
-    start, latin, alike, foreign = 0, 0, 0, 0
-    for end in range(count + 1):
-        kind = class_of(cells[end]) if end < count else SYMBOL
-        if kind >= LOWER:
-            if cells[end] >> LOOKS_LIKE_SHIFT != 0:
-                alike += 1
-            elif cells[end] & CHAR_MASK < 0x80:
-                latin += kind != DIGIT
-            else:
-                foreign += kind <= UPPER
-            continue
-        if alike and latin and not foreign:
-            replaced = True
-            for index in range(start, end):
-                letter = cells[index] >> LOOKS_LIKE_SHIFT
-                if letter != 0:
-                    case = UPPER if class_of(cells[index]) == UPPER else LOWER
-                    cells[index] = (ord("a") - 1 + letter) | case << CLASS_SHIFT
-        start = end + 1
-        latin, alike, foreign = 0, 0, 0
-    return replaced
 
 
 @step

@@ -44,6 +44,12 @@ class TermBuffer(NamedTuple):
     ends: NDArray[np.int32]
     counts: NDArray[np.int32]
     seen: NDArray[np.int32]
+    places: NDArray[np.int32]
+    """Where each term, in the order of the text, went when repeats were merged."""
+    tokens: NDArray[np.int64]
+    """The one number in this is that of the text's tokens."""
+    codes: NDArray[np.uint8]
+    suspects: NDArray[np.uint8]
 
 
 def new_buffer(text_bytes: int, longest_ngram: int) -> TermBuffer:
@@ -62,6 +68,10 @@ def new_buffer(text_bytes: int, longest_ngram: int) -> TermBuffer:
         ends=np.empty(terms, np.int32),
         counts=np.empty(terms, np.int32),
         seen=np.empty(8 * terms, np.int32),
+        places=np.empty(terms, np.int32),
+        tokens=np.zeros(1, np.int64),
+        codes=np.empty(cells, np.uint8),
+        suspects=np.empty(cells, np.uint8),
     )
 
 
@@ -146,7 +156,7 @@ def merge_repeats(buffer: TermBuffer, first: int, last: int) -> int:
         buffer.ends[at(kept)] = buffer.ends[at(term)]
         buffer.counts[at(kept)] = 0
         place = min(earlier, kept)
-        buffer.seen[at(slot)] = place
+        buffer.seen[at(slot)] = buffer.places[at(term)] = place
         buffer.counts[at(place)] += 1
         kept += earlier == last
     return kept

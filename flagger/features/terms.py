@@ -12,8 +12,10 @@ from flagger.features.alphabet import (
     SPACE,
     SYMBOL,
     UPPER,
+    class_of,
 )
-from flagger.features.normalise import class_of, mask_dates, normalise
+from flagger.features.disguise.scan import undisguise
+from flagger.features.normalise import mask_dates, normalise
 from flagger.features.term_buffer import (
     CHARACTERS,
     DISGUISE,
@@ -71,10 +73,15 @@ def read_terms(
             term = _add_character_ngrams(tokeniser, buffer, cells)
             break
         if kind == WORD and tokeniser.rich:
+            lexicon = tokeniser.alphabet.lexicon
+            if len(lexicon):
+                scratch = buffer.chars, buffer.codes, buffer.suspects
+                cells, restored = undisguise(lexicon, buffer.cells, cells, *scratch)
+                disguised |= restored
             mask_dates(buffer.cells, cells)
         tokens, written = _split(tokeniser, buffer, cells, written)
         if kind == WORD:
-            term = _add_ngrams(tokeniser, buffer, tokens)
+            term, buffer.tokens[0] = _add_ngrams(tokeniser, buffer, tokens), tokens
             if not tokeniser.rich:
                 break
             if disguised:

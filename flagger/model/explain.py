@@ -18,7 +18,7 @@ from flagger.message import CLEAN, MAIL_FIELDS, Message
 from flagger.model.decision import decide
 from flagger.model.kernel import Scorer
 from flagger.model.metadata import Thresholds
-from flagger.model.model import Model
+from flagger.model.model import Margins, Model
 
 _WEAK_PULL = 0.2
 _KIND_NAMES = {
@@ -65,6 +65,8 @@ class Explanation(NamedTuple):
     """This is the reading that decided: of a long text, its worst stretch."""
     neighbour: Neighbour | None = None
     """Only a nearest-message model has a neighbour, whose lead is then the one clue."""
+    part: str | None = None
+    """If a part of the text decided, these are its words, as they were read."""
 
 
 def explain(model: Model, message: Message, thresholds: Thresholds | None = None) -> Explanation:
@@ -73,20 +75,27 @@ def explain(model: Model, message: Message, thresholds: Thresholds | None = None
     readings, logits = model.reading_logits(batch, thresholds)
     label = int(decide(logits.max(axis=0, keepdims=True), model.metadata, thresholds).labels[0])
     scorer, neighbour = model.scorer, None
-    text = readings.texts.item(int(logits[:, label].argmax()))
-    reading = Message(text, message.fields)
+    bias = float(model.biases[int(bool(message.fields)), label])
+    text = readings.texts.item(row := int(logits[:, label].argmax()))
+    reading, part = Message(text, message.fields), None
     if isinstance(scorer, Scorer):
+        scored = model.margins(Batch.of([reading]))
+        if logits[row, label] > model.logits(scored, thresholds)[0, label] + 1e-6:
+            part, terms = scorer.worst_window(reading, label)
+        else:
+            scorers = scorer, model.separate_base and model.separate_base.scorer
+            terms = [t for s in scorers if isinstance(s, Scorer) for t in s.terms(reading, label)]
         shares: dict[tuple[int, str], float] = defaultdict(float)
-        for part in scorer, model.separate_base and model.separate_base.scorer:
-            if isinstance(part, Scorer):
-                for kind, spelling, share in part.terms(reading, label):
-                    shares[kind, spelling] += share
+        for kind, spelling, share in terms:
+            shares[kind, spelling] += share
         details = signal_details(scorer.tokeniser.with_signals(Batch.of([reading])).fields.item(0))
         clues = [Clue(*describe_term(*t, details), share) for t, share in shares.items() if share]
-        if model.metadata.least_coverage and abs(limited := _limited(model, reading, label)) > 1e-6:
-            clues.append(Clue("language", "not one that the starter knows", limited))
-        if model.adjustment and abs(held := _held_back(model, reading, label)) > 1e-6:
-            clues.append(Clue("caution", "learned from corrections, but not yet certain", held))
+        if part is None:
+            clues += _limits(model, scored, label)
+        else:
+            slope, offset = model.metadata.calibration.lines(len(model.metadata.labels))[label]
+            paid = (logits[row, label] - offset) / slope - bias - sum(shares.values())
+            clues.append(Clue("allowance", "for picking the worst part of a long text", paid))
         clues.sort(key=lambda clue: -abs(clue.weight))
     else:
         nearest = scorer.nearest(Batch.of([reading]))
@@ -98,31 +107,28 @@ def explain(model: Model, message: Message, thresholds: Thresholds | None = None
         wording = model.remembered.message(example).text.decode(errors="replace")
         neighbour = Neighbour(example, (CLEAN, *model.metadata.labels)[winner], similarity, wording)
         clues = [Clue("neighbour", f"row {example}", float(nearest.margins()[0, label]))]
-    bias = float(model.biases[int(bool(message.fields)), label])
     margin = bias + sum(clue.weight for clue in clues)
     if model.novelty:
         held, reason = model.novelty.clamp(text, margin)
         clues.insert(0, Clue("kind of line", reason, held - margin))
         margin = held
-    return Explanation(
-        model.metadata.labels[label], margin, bias, clues, text.decode(errors="replace"), neighbour
-    )
+    part = part and unicodedata.normalize("NFC", part)
+    whole = text.decode(errors="replace")
+    return Explanation(model.metadata.labels[label], margin, bias, clues, whole, neighbour, part)
 
 
-def _held_back(model: Model, reading: Message, label: int) -> float:
-    """Return the part of the adjustment's margin that does not count, with the opposite sign."""
-    metadata, scored = model.metadata, model.margins(Batch.of([reading]))
-    counted = model.logits(scored, metadata.thresholds) - model.unadjusted_logits(scored)
-    learned = scored.margins[0, label - len(metadata.labels)]
-    return float((counted / metadata.calibration.slope)[0, label] - learned)
-
-
-def _limited(model: Model, reading: Message, label: int) -> float:
-    """Return what the starter's rule for foreign languages adds to the margin."""
-    scored = model.margins(Batch.of([reading]))
-    as_known = scored._replace(coverage=np.ones(1))
-    change = model.unadjusted_logits(scored) - model.unadjusted_logits(as_known)
-    return float((change / model.metadata.calibration.slope)[0, label])
+def _limits(model: Model, scored: Margins, label: int) -> list[Clue]:
+    """Return what the rule for foreign languages and the caution with corrections add."""
+    metadata, unadjusted = model.metadata, model.unadjusted_logits(scored)
+    slope, _ = metadata.calibration.lines(len(metadata.labels))[label]
+    as_known = model.unadjusted_logits(scored._replace(coverage=np.ones(1)))
+    foreign = float((unadjusted - as_known)[0, label] / slope)
+    clues = [Clue("language", "not one that the starter knows", foreign)]
+    if model.adjustment:
+        counted = (model.logits(scored, metadata.thresholds) - unadjusted)[0, label] / slope
+        held = float(counted - scored.margins[0, label - len(metadata.labels)])
+        clues.append(Clue("caution", "learned from corrections, but not yet certain", held))
+    return [clue for clue in clues if abs(clue.weight) > 1e-6]
 
 
 def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple[str, float]]:

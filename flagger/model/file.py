@@ -43,17 +43,18 @@ _ADJUSTMENT_ARRAYS = {
     f"adjustment_{name}": _ARRAYS[name]
     for name in ("term_kinds", "term_text", "term_lengths", "weights", "fingerprints")
 }
-_STARTER_ARRAYS = {"mail_weights": np.float32, "held_out": np.int8}
+# A model of format 1 has none of these, and only the starter has the last two.
+_OPTIONAL_ARRAYS = {"lexicon": np.uint32, "mail_weights": np.float32, "held_out": np.int8}
 
 
 def _types(metadata: ModelMetadata, present: Collection[str]) -> dict[str, Any]:
-    optional = {name: dtype for name, dtype in _STARTER_ARRAYS.items() if name in present}
+    optional = {name: dtype for name, dtype in _OPTIONAL_ARRAYS.items() if name in present}
     return _ARRAYS | (_ADJUSTMENT_ARRAYS if metadata.cautions else {}) | optional
 
 
 def _arrays(model: Model) -> dict[str, NDArray[Any]]:
     arrays = [
-        *model.alphabet,
+        *(model.alphabet.cells, model.alphabet.expansions),
         *_spelling(model.dictionary),
         *(model.occurrences, model.frequencies, model.scales, model.lengths, model.weights),
         model.fingerprints,
@@ -61,8 +62,9 @@ def _arrays(model: Model) -> dict[str, NDArray[Any]]:
     ]
     if adjustment := model.adjustment:
         arrays += *_spelling(adjustment.dictionary), adjustment.weights, adjustment.fingerprints
-    present = [name for name in _STARTER_ARRAYS if getattr(model, name) is not None]
-    arrays += (getattr(model, name) for name in present)
+    optional = model.alphabet.lexicon, model.mail_weights, model.held_out
+    present = {n: a for n, a in zip(_OPTIONAL_ARRAYS, optional, strict=True) if a is not None}
+    arrays += present.values()
     return {
         name: np.ascontiguousarray(array, dtype)
         for (name, dtype), array in zip(
@@ -127,7 +129,9 @@ def load_model(path: Path, inner: IO[bytes] | None = None) -> Model:
             arrays["adjustment"] = Adjustment(dictionary("adjustment_term"), *learned)
         model = Model(
             metadata,
-            alphabet.Alphabet(take("cells"), take("expansions")),
+            alphabet.Alphabet(
+                take("cells"), take("expansions"), take("lexicon", np.zeros(0, np.uint32))
+            ),
             dictionary("term"),
             remembered=Remembered(
                 take("example_classes"), take("example_data"), take("example_ends")

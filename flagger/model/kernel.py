@@ -8,7 +8,7 @@ parts lie side by side in one table, so a term costs one look-up however many pa
 import math
 import threading
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from flagger.features.terms import add_subwords, read_terms
 from flagger.features.tokeniser import STRETCH_BYTES, Tokeniser, longest_row
 from flagger.jit import at, kernel, prefetch, step
 from flagger.message import Message
+from flagger.model.windows import BLOCK, FEWEST_TOKENS, NO_WINDOW, Windows, add_up, find_worst
 from flagger.recipes import Features
 
 Doubles = NDArray[np.float64]
@@ -87,6 +88,16 @@ class Scored(NamedTuple):
     """Whether most of a row's letters are Hangul."""
     by_signals: Doubles
     """The share of each margin that is owed to signals."""
+    windows: Doubles
+    """Rows × labels: the margin with the worst window in place of the text, or NO_WINDOW."""
+
+
+class WindowRule(NamedTuple):
+    """Says how a model scores the windows of a long text."""
+
+    steps: tuple[float, ...] = ()
+    """These are as in `Windows`. With none, there are no windows."""
+    least_coverage: float = 0.0
 
 
 class Term(NamedTuple):
@@ -101,19 +112,22 @@ class Term(NamedTuple):
 class Scorer:
     """Scores batches with a linear model. Threads may share one, and then run in parallel."""
 
-    def __init__(self, tokeniser: Tokeniser, features: Features, parts: Sequence[Part]) -> None:
-        self.tokeniser, self._features, self._parts = tokeniser, features, parts
+    def __init__(
+        self, tokeniser: Tokeniser, features: Features, parts: Sequence[Part], windows: WindowRule
+    ) -> None:
+        self.tokeniser, self._parts = tokeniser, parts
+        self._with_parts = partial(_TableScorer, tokeniser, features, windows)
 
     @cached_property
     def _for_texts(self) -> _TableScorer:
-        return _TableScorer(self.tokeniser, self._features, self._parts)
+        return self._with_parts(self._parts)
 
     @cached_property
     def _for_mail(self) -> _TableScorer:
         if all(part.mail_weights is None for part in self._parts):
             return self._for_texts
         parts = [p if p.mail_weights is None else Part(*p[:2], p.mail_weights) for p in self._parts]
-        return _TableScorer(self.tokeniser, self._features, parts)
+        return self._with_parts(parts)
 
     def score(self, batch: Batch) -> Scored:
         """Return the margins and the coverage of each of the tokeniser's readings."""
@@ -131,6 +145,10 @@ class Scorer:
         """Return what each term of one reading adds to a label's margin, in all parts."""
         return (self._for_mail if message.fields else self._for_texts).terms(message, label)
 
+    def worst_window(self, message: Message, label: int) -> tuple[str, list[Term]]:
+        """Return the words of a label's worst window, and what each term adds to its margin."""
+        return (self._for_mail if message.fields else self._for_texts).worst_window(message, label)
+
     def hashed(self, message: Message) -> Hashed:
         """Return the features of a message, or of a long one's first stretch, as hashes."""
         return (self._for_mail if message.fields else self._for_texts).hashed(message)
@@ -139,8 +157,10 @@ class Scorer:
 class _TableScorer:
     """Does a scorer's work with one set of weights."""
 
-    def __init__(self, tokeniser: Tokeniser, features: Features, parts: Sequence[Part]) -> None:
-        self.tokeniser = tokeniser
+    def __init__(
+        self, tokeniser: Tokeniser, features: Features, windows: WindowRule, parts: Sequence[Part]
+    ) -> None:
+        self.tokeniser, self._window_rule = tokeniser, windows
         self._rule = _Rule(
             features.counts_repeats,
             features.weighting == "sublinear",
@@ -162,22 +182,46 @@ class _TableScorer:
                 self._features.numbers[:, _SQUARE + start] = 1
                 lengths = np.ones(len(weights), np.float32)
             _fill(self._features, _SQUARE + start, part.dictionary.keys(), lengths, weights)
+        # What corrections taught has not been measured on windows, and so has no say in them.
+        has_say = np.repeat([part.lengths is not None for part in parts], [*map(len, margins)])
+        squares = self._layout.starts[:-1].repeat([*map(len, margins)])
+        adds = has_say & (self._layout.margins >= 0)
+        self._window_rows = (
+            np.where(has_say, squares, -1),
+            np.where(adds, self._layout.margins % labels, -1),
+        )
         self._thread = threading.local()
+
+    def _make_room(self, text_bytes: int) -> None:
+        thread, rule = self._thread, self._window_rule
+        thread.room = text_bytes
+        thread.buffers = (
+            self.tokeniser.new_buffer(text_bytes),
+            self.tokeniser.new_buffer(text_bytes),
+        )
+        terms = len(thread.buffers[0].keys)
+        thread.folds = np.empty((self._columns, terms), np.float32)
+        blocks = len(thread.buffers[0].cells) // BLOCK + 2
+        thread.windows = Windows(
+            *self._window_rows,
+            np.array(rule.steps, float),
+            rule.least_coverage,
+            np.empty(terms, np.float32),
+            np.empty((self._columns + 1, blocks), np.float32),
+            np.empty(blocks, np.float32),
+            np.zeros((self._labels, 2), np.int64),
+        )
 
     def score(self, batch: Batch) -> Scored:
         thread, batch = self._thread, self.tokeniser.with_signals(batch)
         if not hasattr(thread, "words"):
             thread.words, thread.room = _new_table(_REMEMBERED_WORDS, self._columns), -1
         if (needed := longest_row(batch)) > thread.room:
-            thread.room = 2 * needed
-            thread.buffers = (
-                self.tokeniser.new_buffer(thread.room),
-                self.tokeniser.new_buffer(thread.room),
-            )
-            thread.folds = np.empty((self._columns, len(thread.buffers[0].keys)), np.float32)
+            self._make_room(2 * needed)
         rows = len(batch.texts.ends)
         margins, by_signals = np.zeros((2, rows, self._margins))
-        scored = Scored(margins, np.empty(rows), np.empty(rows, np.bool_), by_signals)
+        windows = np.full((rows, self._labels), NO_WINDOW)
+        scored = Scored(margins, np.empty(rows), np.empty(rows, np.bool_), by_signals, windows)
         thread.terms = _score(
             self.tokeniser,
             self._rule,
@@ -188,20 +232,41 @@ class _TableScorer:
             batch.fields,
             thread.buffers,
             thread.folds,
+            thread.windows,
             scored,
         )
         return scored
 
     def terms(self, message: Message, label: int) -> list[Term]:
         self.score(Batch.of([message]))
-        buffer, count = self._thread.buffers[0], self._thread.terms
-        chars = buffer.chars[: buffer.ends[:count].max(initial=0)].tobytes().decode("utf-32-le")
-        margins = self._layout.margins
+        margins, count = self._layout.margins, self._thread.terms
         shares = self._thread.folds[(margins >= 0) & (margins % self._labels == label), :count]
-        columns = buffer.kinds, buffer.starts, buffer.ends, shares.sum(axis=0)
+        return self._spelled(np.arange(count), shares.sum(axis=0))
+
+    def worst_window(self, message: Message, label: int) -> tuple[str, list[Term]]:
+        self.score(Batch.of([message]))
+        buffer, folds, windows = self._thread.buffers[0], self._thread.folds, self._thread.windows
+        (first, last), tokens = windows.bounds[label].tolist(), int(buffer.tokens[0])
+        words = buffer.places[first : min(last, tokens)]
+        inside = np.append(words, buffer.places[tokens + first : tokens + min(last, tokens - 1)])
+        is_text = np.isin(buffer.kinds[: self._thread.terms], range(SIGNAL))
+        shares = np.zeros(len(is_text))
+        for row in np.flatnonzero(windows.labels == label):
+            # The folds have been divided by the whole text's length, where the window's is wanted.
+            squares = folds[windows.squares[row], : len(is_text)]
+            change = math.sqrt(squares[is_text].sum() / max(squares[inside].sum(), 1))
+            np.add.at(shares, inside, change * folds[row, inside])
+            shares += ~is_text * folds[row, : len(is_text)]
+        text = " ".join(term.spelling for term in self._spelled(words, shares[words]))
+        return text, self._spelled(np.arange(len(shares)), shares)
+
+    def _spelled(self, terms: Ints, shares: NDArray[np.floating]) -> list[Term]:
+        buffer = self._thread.buffers[0]
+        chars = buffer.chars[: buffer.ends[terms].max(initial=0)].tobytes().decode("utf-32-le")
+        columns = buffer.kinds[terms], buffer.starts[terms], buffer.ends[terms], shares
         return [
             Term(kind, chars[start:end], share)
-            for kind, start, end, share in zip(*(c[:count].tolist() for c in columns), strict=True)
+            for kind, start, end, share in zip(*(c.tolist() for c in columns), strict=True)
         ]
 
     def hashed(self, message: Message) -> Hashed:
@@ -238,6 +303,7 @@ def _score(
     fields: Spans,
     buffers: tuple[TermBuffer, TermBuffer],
     folds: NDArray[np.float32],
+    windows: Windows,
     scored: Scored,
 ) -> int:
     """Fill `scored`, and return the number of the last row's terms."""
@@ -256,11 +322,14 @@ def _score(
         if row == 0:
             continue
         buffer = buffers[(row - 1) & 1]
-        language = _fold_words(features, words, buffer, word_terms, terms, folds)
+        language = _fold_words(features, words, buffer, word_terms, terms, folds, windows)
         scored.coverage[row - 1], scored.is_korean[row - 1] = language
         for term in range(word_terms, terms):
             # A free slot holds what an unknown term counts for.
             _copy_fold(features, find_slot(features.keys, buffer.keys[at(term)]), folds, term)
+        has_windows = len(windows.steps) and buffer.tokens[0] >= FEWEST_TOKENS
+        if has_windows:
+            find_worst(windows, add_up(windows, buffer, folds), scored.windows[row - 1])
         for part in range(len(layout.starts) - 1):
             square, end = layout.starts[part], layout.starts[part + 1]
             _weigh(rule, buffer, folds, square, end, 0, text_terms)
@@ -269,6 +338,9 @@ def _score(
                 margin = layout.margins[dots]
                 scored.margins[row - 1, margin] = _total(folds, dots, 0, terms)
                 scored.by_signals[row - 1, margin] = _total(folds, dots, divided_terms, terms)
+                label = windows.labels[dots]
+                if has_windows and label >= 0:
+                    scored.windows[row - 1, label] += _total(folds, dots, text_terms, terms)
     return found[3]
 
 
@@ -315,6 +387,7 @@ def _fold_words(
     count: int,
     free: int,
     folds: NDArray[np.float32],
+    windows: Windows,
 ) -> tuple[float, bool]:
     """Fold the first `count` terms. Returns their coverage, and whether they are mostly Korean.
 
@@ -335,7 +408,9 @@ def _fold_words(
         is_korean = first >> 8 == 0x11
         letters, korean_letters = letters + length, korean_letters + length * is_korean
         # Korean words take too many endings to be known whole, so their subwords do.
-        known_letters += length * ((square > 0) | ((square < 0) & is_korean))
+        known = length * ((square > 0) | ((square < 0) & is_korean))
+        known_letters += known
+        windows.known[at(term)] = known - windows.least_coverage * length
     return known_letters / letters, 2 * korean_letters > letters - _LETTERS_TAKEN_AS_KNOWN
 
 

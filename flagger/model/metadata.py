@@ -114,6 +114,8 @@ class ModelMetadata(msgspec.Struct, frozen=True, kw_only=True):
     """With a smaller share of known words, a text is foreign: its words give no starter's label."""
     least_foreign_logit: float = -NEVER
     """Nor do its words bring the log odds of spam below this."""
+    allowances: dict[str, float] = {}
+    """A window of a long text gives a label if its log odds are this far above the label's cut."""
     labels_compete: bool = True
     """Only the likeliest label can apply, because each was fitted against clean alone."""
     base_weights: dict[str, tuple[str, float]] | None = None

@@ -15,7 +15,7 @@ from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
 from flagger.message import FIXED_VERDICTS, SPAM, Message
 from flagger.model.decision import Prediction, decide
-from flagger.model.kernel import Doubles, Part, Scorer
+from flagger.model.kernel import Doubles, Part, Scorer, WindowRule
 from flagger.model.metadata import NEVER, Caution, ModelMetadata, Thresholds
 from flagger.model.remembered import NOTHING, Novelty, Remembered
 lazy from flagger.features.weighting import Vocabulary, Weighting
@@ -24,6 +24,8 @@ lazy from flagger.model.neighbours import NeighbourScorer
 # A suspicion that is held back rests this far below the cut in log odds, where it is `unsure`.
 _SUSPICION_BELOW_CUT = 1.0
 _FOREIGN_COVERAGE = 0.6
+# A window pays this much in log odds for there being e times as many.
+_WINDOW_STEP = 0.7
 
 KINDS = "text", "Korean text", "foreign text", "mail", "Korean mail", "foreign mail"
 """What is ordinary for one of these says little about another."""
@@ -63,6 +65,11 @@ def adjusted(
     return result
 
 
+def with_windows(logits: Doubles, windows: Doubles, cuts: Sequence[float]) -> Doubles:
+    """Let a window decide where it gives a label. Otherwise the whole text is the better guide."""
+    return np.where(windows > np.array(cuts), np.maximum(logits, windows), logits)
+
+
 class Margins(NamedTuple):
     """Holds all that the verdicts on some readings follow from."""
 
@@ -71,6 +78,8 @@ class Margins(NamedTuple):
     coverage: Doubles
     is_korean: NDArray[np.bool_]
     by_signals: Doubles
+    windows: Doubles
+    """These include the intercepts too."""
     is_mail: NDArray[np.bool_]
 
     def kinds(self) -> Ints:
@@ -152,7 +161,10 @@ class Model:
         features = self.metadata.features
         tokeniser = Tokeniser.of(features, self.alphabet)
         if self.metadata.classifier.kind != "nearest":
-            return Scorer(tokeniser, features, self.parts)
+            lines = self.metadata.calibration.lines(len(self.metadata.labels))
+            steps = tuple(_WINDOW_STEP / slope for slope, _ in lines if self.metadata.allowances)
+            rule = WindowRule(steps, self.metadata.least_coverage * self.metadata.rests_on_starter)
+            return Scorer(tokeniser, features, self.parts, rule)
 
         weighting = Weighting(self.scales.astype(float), self.lengths.astype(float))
         vocabulary = Vocabulary(features, tokeniser, self.dictionary, weighting)
@@ -170,16 +182,17 @@ class Model:
 
     def margins(self, readings: Batch) -> Margins:
         """Score the tokeniser's readings."""
-        margins, coverage, is_korean, by_signals = self.scorer.score(readings)
+        margins, coverage, is_korean, by_signals, windows = self.scorer.score(readings)
         if self.separate_base:
             margins += self.separate_base.scorer.score(readings).margins
         margins = np.asfortranarray(margins)  # numpy is slow along a short last axis
         is_mail = readings.is_mail
         for column, (for_text, for_mail) in enumerate(self.biases.T.tolist()):
-            margins[:, column] += np.where(is_mail, for_mail, for_text)
+            margins[:, column] += (bias := np.where(is_mail, for_mail, for_text))
+            windows[:, column] += bias
         if self.novelty:
             margins = self.novelty.adjust(readings.texts, margins)
-        return Margins(margins, coverage, is_korean, by_signals, is_mail)
+        return Margins(margins, coverage, is_korean, by_signals, windows, is_mail)
 
     def first_margins(self, messages: Sequence[Message]) -> Margins:
         """Score each message's first reading, which is the one that training uses."""
@@ -218,7 +231,7 @@ class Model:
     def logits(
         self, scored: Margins, thresholds: Thresholds, unadjusted: Doubles | None = None
     ) -> Doubles:
-        """Return the log odds that decide the verdicts. `unadjusted` may be held-out ones."""
+        """Return the log odds of whole texts, with the adjustment. `unadjusted` may be held out."""
         metadata = self.metadata
         logits = self.unadjusted_logits(scored) if unadjusted is None else unadjusted
         if self.adjustment:
@@ -228,10 +241,27 @@ class Model:
             logits = adjusted(logits, shifts, is_strange, cuts, metadata.cautions)
         return logits
 
+    def window_logits(self, scored: Margins) -> Doubles:
+        """Return the log odds of each label's worst window, less the allowance."""
+        metadata = self.metadata
+        allowances = [metadata.allowances.get(label, NEVER) for label in metadata.labels]
+        logits = metadata.calibration.logits(scored.windows) - allowances
+        if metadata.least_coverage and scored.is_mail.any():
+            only_for_texts = self._is_starters_label & (np.array(metadata.labels) != SPAM)
+            logits[np.outer(scored.is_mail, only_for_texts)] = -NEVER
+        return logits
+
     def reading_logits(self, batch: Batch, thresholds: Thresholds) -> tuple[Batch, Doubles]:
-        """Return the tokeniser's readings of a batch, and the log odds of each."""
+        """Return the tokeniser's readings of a batch, and the log odds that each one ends with."""
         readings = self.scorer.tokeniser.readings(batch)
-        return readings, self.logits(self.margins(readings), thresholds)
+        scored = self.margins(readings)
+        unadjusted = self.unadjusted_logits(scored)
+        logits = self.logits(scored, thresholds, unadjusted)
+        if not self.metadata.allowances:
+            return readings, logits
+        # What rescues took from a text is taken from its windows too.
+        windows = self.window_logits(scored) + np.minimum(logits - unadjusted, 0)
+        return readings, with_windows(logits, windows, thresholds.logits(self.metadata.labels))
 
     def predict(self, batch: Batch, thresholds: Thresholds | None = None) -> Prediction:
         """Score each label by a message's worst reading, and decide by these cuts or its own."""

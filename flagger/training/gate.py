@@ -14,7 +14,6 @@ from flagger.model.model import Model
 from flagger.state.traffic import Sampled
 from flagger.training.adjust import hashed_sample
 from flagger.training.corpus import Corpus
-from flagger.training.evaluate import measure
 from flagger.training.hashed_rows import HashedRows
 from flagger.training.measures import Measurement, measure_at_cuts, ranking_error
 from flagger.training.train import Trained, fingerprints
@@ -88,7 +87,10 @@ def compare_held_out(
     if (~labelled).sum() < _FEWEST_TO_COMPARE:
         return None
     examples = corpus.select(trained.held_out_rows[fresh].tolist())
-    ours, theirs = _held_out(new, examples, trained.logits[fresh]), measure(live, examples)
+    ours, theirs = (
+        _by_whole_texts(new, examples, trained.logits[fresh]),
+        _by_whole_texts(live, examples),
+    )
     has_both = int(labelled.sum()) >= _FEWEST_TO_COMPARE
 
     def summary(measurement: Measurement) -> str:
@@ -112,11 +114,12 @@ def compare_held_out(
     )
 
 
-def _held_out(model: Model, examples: Corpus, logits: Doubles) -> Measurement:
-    """Measure a model by the examples' held-out log odds, with its adjustment added."""
+def _by_whole_texts(model: Model, examples: Corpus, logits: Doubles | None = None) -> Measurement:
+    """Measure a model with its adjustment, by the examples' held-out log odds if they are given."""
     scored = model.first_margins(examples.messages)
     unadjusted = model.unadjusted_logits(scored)
-    unadjusted[:, : logits.shape[1]] = logits
+    if logits is not None:
+        unadjusted[:, : logits.shape[1]] = logits
     deciding = model.logits(scored, model.metadata.thresholds, unadjusted)
     return measure_at_cuts(model.metadata, deciding, examples.labels)
 

@@ -15,6 +15,7 @@ from flagger.features.weighting import UNDIVIDED, groups_of
 from flagger.model.decision import decide
 from flagger.model.kernel import Doubles
 from flagger.model.model import Margins, Model
+from flagger.model.windows import NO_WINDOW
 
 
 class HashedRows(NamedTuple):
@@ -63,7 +64,7 @@ class HashedRows(NamedTuple):
         return rows
 
     def scored(self, model: Model) -> Margins:
-        """Return what `model.margins` would for the messages. The model must be adjustable."""
+        """Return what `model.margins` would, but with no windows. The model must be adjustable."""
         margins, by_signals = list[Doubles](), list[Doubles]()
         is_mail = self.counts @ (self.kinds >= FIRST_FIELD) > 0
         for dictionary, lengths, weights, mail_weights in model.parts:
@@ -75,9 +76,8 @@ class HashedRows(NamedTuple):
                 either = rows @ (used * for_mail), rows @ (used * for_text)
                 found.append(np.where(is_mail[:, None], *either))
         margins[0] += model.biases[is_mail.astype(int)]
-        return Margins(
-            np.hstack(margins), self.coverage, self.is_korean, np.hstack(by_signals), is_mail
-        )
+        language, windows = (self.coverage, self.is_korean), np.full_like(margins[0], NO_WINDOW)
+        return Margins(np.hstack(margins), *language, np.hstack(by_signals), windows, is_mail)
 
     def verdicts(self, model: Model) -> NDArray[np.str_]:
         """Return the name of each message's verdict."""

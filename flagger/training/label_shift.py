@@ -17,6 +17,7 @@ from flagger.features.dictionary import idf
 from flagger.model.kernel import Doubles
 from flagger.model.metadata import NEVER, Caution
 from flagger.training.factored import log_loss, minimise_loss
+from flagger.training.thresholds import level_passed
 
 Mask = NDArray[np.bool_]
 
@@ -43,8 +44,6 @@ _SHARES = np.linspace(0, 1, 21)
 # With nothing to hold ordinary messages in place, the whole shift would make most of them unsure.
 _BLIND_SHARE = 0.5
 _MOST_LOST = 0.01
-# In the tail of held-out log odds, a message is e times rarer for each step of this size.
-_TAIL_STEP = 1.2
 
 
 class ShiftProblem(NamedTuple):
@@ -137,11 +136,7 @@ def _useful_share(problem: ShiftProblem, shifts: Doubles, used: Mask) -> float:
 
 
 def _margin_over(values: Doubles, expected: float, ignored: float) -> float:
-    """Return the level that new such values would pass `expected` times, besides the `ignored`."""
-    if (rank := int(expected + ignored)) >= len(values):
-        return 0.0
-    level = np.sort(values)[-1 - rank] + _TAIL_STEP * max(0, -math.log(expected))
-    return max(0.0, float(level))
+    return max(0.0, level_passed(values, expected, ignored))
 
 
 def _hidden_misses(problem: ShiftProblem, fold_of: Ints) -> Mask:

@@ -1,5 +1,6 @@
 """Chooses the calibration and both cuts from held-out margins."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,6 +13,8 @@ from flagger.model.metadata import Calibration, Thresholds
 from flagger.training.fit import fit_quietly
 
 DEFAULT_UPPER, DEFAULT_LOWER = 0.9, 0.2
+TAIL_STEP = 1.2
+"""In the tail of held-out log odds, a message is e times rarer for each step of this size."""
 _MAX_MISSED = 0.02
 _MAX_CLEAN_UNSURE = 0.1
 _FEWEST_TO_CALIBRATE = 20
@@ -46,6 +49,13 @@ def upper_cut(rivals: Doubles, rate: float) -> float | None:
         return None
     # A new clean message outscores the k-th highest of n with probability k / (n + 1).
     return float(np.sort(rivals)[-max(1, int(rate * (len(rivals) + 1)))])
+
+
+def level_passed(logits: Doubles, expected: float, ignored: float = 0) -> float:
+    """Return the level that new log odds would pass `expected` times, besides the `ignored`."""
+    if (rank := int(expected + ignored)) >= len(logits):
+        return -math.inf
+    return float(np.sort(logits)[-1 - rank] + TAIL_STEP * max(0, -math.log(expected)))
 
 
 def _fewest_for(rate: float) -> int:

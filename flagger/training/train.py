@@ -2,9 +2,11 @@
 
 import math
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -26,16 +28,17 @@ from flagger.features.weighting import (
 )
 from flagger.message import CLEAN, Message
 from flagger.model.decision import probabilities
-from flagger.model.file import with_id
+from flagger.model.file import with_id, with_metadata
 from flagger.model.kernel import Doubles
-from flagger.model.metadata import ModelMetadata, Source, Thresholds
-from flagger.model.model import Model
+from flagger.model.metadata import NEVER, ModelMetadata, Source, Thresholds
+from flagger.model.model import Model, with_windows
 from flagger.model.remembered import NOTHING, Remembered
 from flagger.recipes import Features, Recipe
 from flagger.state.store import Example
+from flagger.training.allowances import FEWEST_CLEAN, held_out_windows, window_levels
 from flagger.training.blend import as_base, starter_logits, weigh_starter
 from flagger.training.corpus import LEARNED, Corpus, label_table
-from flagger.training.fit import Examples, fit
+from flagger.training.fit import Examples, Fit, fit
 from flagger.training.measures import Measurement, measure_at_cuts
 from flagger.training.thresholds import distrusted, fit_calibration, fit_thresholds
 
@@ -139,12 +142,24 @@ def train(
         return fit_weighting(features, kinds, found, class_sizes, kept)
 
     frequencies = frequencies_in(every_row)
-    margins = []
+
+    def part_of(weighting: Weighting, fitted: Fit) -> tuple[Ints, NDArray[np.float32]]:
+        """Sorted by key, the dictionary loads quickly and does not retell messages in order."""
+        kept = np.flatnonzero(weighting.scales)
+        order = np.argsort(keys[kept])
+        weights = fitted.coefficients[order] * weighting.scales[kept[order], None]
+        return kept[order], weights.astype(np.float32)
+
+    margins, fold_parts = [], []
     for done, fold in enumerate([*folds, every_row[:0]]):
         progress(done, len(folds) + 1)
         weighting = weigh_without(fold)
         final = fit(recipe, examples, weighting, fold)
         margins.append(final.margins)
+        kept, weights = part_of(weighting, final)
+        fold_parts.append(
+            (kept, weighting.lengths[kept].astype(np.float32), weights, final.intercepts)
+        )
     if not weighting.scales.any():
         raise DataError(
             f"the examples hold no terms that {recipe.name} keeps: its unit is {features.unit}, "
@@ -179,10 +194,6 @@ def train(
         examples=sizes,
         sources=tuple(sources),
     )
-    # Sorted by key, the dictionary loads quickly and does not retell messages in order.
-    kept = np.flatnonzero(weighting.scales)
-    order = np.argsort(keys[kept])
-    kept = kept[order]
     model = Model(
         metadata,
         tokeniser.alphabet,
@@ -191,12 +202,33 @@ def train(
         frequencies.sum(axis=0)[kept].astype(np.int32),
         weighting.scales[kept].astype(np.float32),
         weighting.lengths[kept].astype(np.float32),
-        (final.coefficients[order] * weighting.scales[kept, None]).astype(np.float32),
+        weights,
         np.unique(checksums),
         Remembered.of(corpus.messages, classes) if is_nearest else NOTHING,
         as_base(starter) if starter and base_weights else None,
     )
-    measurement = measure_at_cuts(model.metadata, logits, [corpus.labels[row] for row in held_out])
+    deciding, is_clean = logits, ~examples.truths.any(axis=1)
+    if metadata.is_adjustable and is_clean[held_out].sum() >= FEWEST_CLEAN:
+
+        def fold_models() -> Iterator[tuple[Model, Ints]]:
+            for rows, (terms, lengths, weights, intercepts) in zip(folds, fold_parts, strict=False):
+                dictionary = counts.dictionary.select(terms)
+                fitted = replace(model, dictionary=dictionary, lengths=lengths, weights=weights)
+                changes = {"intercepts": tuple(intercepts), "allowances": dict.fromkeys(labels, 0)}
+                yield with_metadata(fitted, **changes), rows
+
+        is_clean[held_out[~trusted]] = False
+        windows, joined = held_out_windows(fold_models(), corpus.messages, is_clean)
+        levels = window_levels(windows[is_clean[held_out]], joined, labels, rates)
+        # A window that gives a label outranks every text that has none.
+        rivals = np.where(windows > np.maximum(levels, cuts.logits(labels)), NEVER, logits)[trusted]
+        upper = fit_thresholds(probabilities(rivals), truths[trusted], labels, rates)[0].upper
+        cuts = msgspec.structs.replace(metadata.thresholds, upper=upper)
+        allowances = np.maximum(levels - cuts.logits(labels), 0).round(3)
+        deciding = with_windows(logits, windows - allowances, cuts.logits(labels))
+        allowed = dict(zip(labels, allowances.tolist(), strict=True))
+        model = with_metadata(model, thresholds=cuts, allowances=allowed)
+    measurement = measure_at_cuts(model.metadata, deciding, [corpus.labels[n] for n in held_out])
     return Trained(with_id(model), measurement, held_out, groups, notes, logits, held_out[~trusted])
 
 
