@@ -33,7 +33,7 @@ from starter_data import OLD, read_rows
 MAIL_PEERS = "SpamAssassin", "rspamd"
 NOTICES = "shipping_notices", "maintenance_notices"
 OVERLAPPING = "spamassassin", "csdmc"
-MOST_FOR_PEERS = 1500
+MOST_FOR_PEERS = 1300
 
 
 class Trial(NamedTuple):
@@ -54,7 +54,8 @@ TRIALS = [
     Trial(("olid",), FLAGGED, 0.5, 0.04, ("alt-profanity-check",)),
     Trial(("kodoli",), FLAGGED, 0.5, 0.04, ("korcen",)),
     Trial(("ko_curse",), FLAGGED, 0.5, 0.04, ("korcen",)),
-    *(Trial((name,), SPAM, 0.4, 0.01, MAIL_PEERS) for name in (*OVERLAPPING, "enron123")),
+    *(Trial((name,), SPAM, 0.4, 0.01, MAIL_PEERS) for name in OVERLAPPING),
+    Trial(("enron123",), SPAM, 0.4, 0.01),  # it has no headers, for which the peers junk it all
 ]
 PAIRS = ("conda_game_chat", "olid"), ("kodoli", "ko_curse")
 
@@ -119,9 +120,6 @@ def peer_cells(trial, rows):
 
     rows = rows[:: len(rows) // MOST_FOR_PEERS + 1] if trial.peers == MAIL_PEERS else rows
     is_bad = np.array([row["is_bad"] for row in rows])
-    if trial.sources == ("enron123",):  # mail, of which only subjects and bodies were kept
-        parts = (row["text"].removeprefix("Subject:").partition("\n") for row in rows)
-        rows = [{"raw": f"Subject: {subject}\n\n{body}".encode()} for subject, _, body in parts]
     for peer in trial.peers:
         scores, labelled = PEERS[peer]([row.get("raw") or row["text"].encode() for row in rows])
         yield f"{peer} {cell(*figures(scores, labelled, labelled, is_bad))}"

@@ -17,7 +17,6 @@ from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.types import unliteral
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -95,7 +94,9 @@ def _for_kernels[Function: Callable[..., Any]](function: Function, **options: An
     compiled = numba.njit(function, error_model="numpy", _nrt=False, **options)
     # Numba would compile it again for each constant that is passed.
     template = compiled.get_call_template
-    compiled.get_call_template = lambda given, named: template(tuple(map(unliteral, given)), named)
+    compiled.get_call_template = lambda given, named: template(
+        [*map(numba.types.unliteral, given)], named
+    )
     return cast(Function, compiled)
 
 

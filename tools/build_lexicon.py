@@ -11,10 +11,10 @@ from pathlib import Path
 
 from starter_data import read_rows
 
-from flagger.features.disguise.lexicon import FILE, HIGHEST_COST, LOOSE, PAIR, TIGHT
+from flagger.features.disguise.lexicon import FILE, HIGHEST_COST, LOOSE, PAIR, RARE, TIGHT
 
 FEWEST_MESSAGES, FEWEST_SOURCES = 5, 2
-MOST_APART = 0.06
+FEWEST_FOR_COMMON, MOST_APART = 15, 0.06
 # Few digits, so that no word is somebody's number.
 _WORD = re.compile(r"(?<![\w'’])(?![a-z]*\d[a-z]*\d[a-z]*\d)(?=\d*[a-z])[a-z\d]{1,16}(?!\w)")
 _TOGETHER = re.compile("(?=([가-힣])([가-힣]))")
@@ -41,8 +41,8 @@ def main() -> None:
             lines[max(1, min(round(math.log2(english / count)), HIGHEST_COST))].append(word)
     for pair, count in together.items():
         if count >= 3:
-            is_tight = count >= FEWEST_MESSAGES and apart[pair] <= MOST_APART * count
-            lines[TIGHT if is_tight else LOOSE].append(PAIR + "".join(pair))
+            cost = TIGHT if apart[pair] <= MOST_APART * count else LOOSE
+            lines[cost if count >= FEWEST_FOR_COMMON else RARE].append(PAIR + "".join(pair))
     costs = range(1, HIGHEST_COST + 1)
     FILE.write_text("".join(" ".join(sorted(lines[cost])) + "\n" for cost in costs), "utf-8")
     print(f"{sum(map(len, lines.values())):,} entries, {FILE.stat().st_size:,} bytes")

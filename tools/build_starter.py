@@ -18,11 +18,11 @@ from starter_signals import PRIORS
 from flagger.decode.batch import Batch
 from flagger.features import weighting
 from flagger.features.counting import count_terms
-from flagger.features.term_buffer import PHRASE, SHAPE, SIGNAL, SUBWORD, WORD
+from flagger.features.term_buffer import DISGUISE, PHRASE, SHAPE, SIGNAL, SUBWORD, WORD
 from flagger.features.tokeniser import Tokeniser
 from flagger.message import CLEAN, FLAGGED, SPAM
 from flagger.model.file import encode_model, with_id
-from flagger.model.metadata import STARTER, Calibration, ModelMetadata, Thresholds
+from flagger.model.metadata import STARTER, Calibration, LongTexts, ModelMetadata, Thresholds
 from flagger.model.model import Model
 from flagger.recipes import RECIPES
 from flagger.training.blend import HELD_OUT_UNIT
@@ -50,10 +50,11 @@ HEADS = {
     "text_spam": Head(SPAM, 60, 5, 0.4, 3),
     "mail_spam": Head(SPAM, 60, 100, 0.5, 1),
 }
-CUTS = Thresholds({FLAGGED: 0.51, SPAM: 0.87}, 0.42)
+CUTS = Thresholds({FLAGGED: 0.49, SPAM: 0.87}, 0.42)
 # With their whole weight, signals would leave the words of the written fraud nothing to explain.
 SIGNALS_WHILE_FITTING = 0.3
-ALLOWANCES = {FLAGGED: 1.0, SPAM: 1.0}
+# A few words of an honest notice, such as its telephone number, read just like spam.
+LONG_TEXTS = {FLAGGED: LongTexts(0.8, 30, 2.0), SPAM: LongTexts(0.0, smallest_window=48)}
 LEAST_COVERAGE, LEAST_FOREIGN_LOGIT = 0.6, -0.2
 FEWEST_MESSAGES = {WORD: 5, PHRASE: 20, SUBWORD: 40, SHAPE: 20}
 FOLDS = 3
@@ -134,7 +135,7 @@ class Pool:
             thresholds=CUTS,
             least_coverage=LEAST_COVERAGE,
             least_foreign_logit=LEAST_FOREIGN_LOGIT,
-            allowances=ALLOWANCES,
+            long_texts=LONG_TEXTS,
             labels_compete=False,
             examples=dict(zip(names.tolist(), examples.tolist(), strict=True)),
         )
@@ -201,7 +202,7 @@ def _is_allowed(kind: int, spelling: str) -> bool:
         return bool(_NUMBER.fullmatch(spelling))
     if kind in (WORD, PHRASE):
         return bool(_KEPT.fullmatch(spelling)) and _NEUTRAL.isdisjoint(spelling.split())
-    return kind == SIGNAL or (kind == SUBWORD and bool(_KEPT.fullmatch(spelling)))
+    return kind in (SIGNAL, DISGUISE) or (kind == SUBWORD and bool(_KEPT.fullmatch(spelling)))
 
 
 def _short(numbers: np.ndarray) -> np.ndarray:

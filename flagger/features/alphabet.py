@@ -79,7 +79,7 @@ def undisguising() -> Alphabet:
             | DISGUISED * is_styled
             | looks_like.get(part, 0) << LOOKS_LIKE_SHIFT
             for part in plain
-            for folded in part.casefold()
+            for folded in (part if unicodedata.combining(part) else part.casefold())
         ]
 
     return _tabulate(read)._replace(lexicon=plain_words())

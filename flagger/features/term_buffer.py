@@ -156,7 +156,9 @@ def merge_repeats(buffer: TermBuffer, first: int, last: int) -> int:
         buffer.ends[at(kept)] = buffer.ends[at(term)]
         buffer.counts[at(kept)] = 0
         place = min(earlier, kept)
-        buffer.seen[at(slot)] = buffer.places[at(term)] = place
+        buffer.seen[at(slot)] = place
+        if first == 0:  # not for subwords, which are merged in spare room
+            buffer.places[at(term)] = place
         buffer.counts[at(place)] += 1
         kept += earlier == last
     return kept

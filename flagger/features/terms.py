@@ -14,6 +14,7 @@ from flagger.features.alphabet import (
     UPPER,
     class_of,
 )
+from flagger.features.disguise.latin import RESPELLED, UNCHANGED, UNMASKED
 from flagger.features.disguise.scan import undisguise
 from flagger.features.normalise import mask_dates, normalise
 from flagger.features.term_buffer import (
@@ -72,20 +73,22 @@ def read_terms(
         if tokeniser.by_character:
             term = _add_character_ngrams(tokeniser, buffer, cells)
             break
+        found = UNMASKED if disguised else UNCHANGED
         if kind == WORD and tokeniser.rich:
             lexicon = tokeniser.alphabet.lexicon
             if len(lexicon):
                 scratch = buffer.chars, buffer.codes, buffer.suspects
                 cells, restored = undisguise(lexicon, buffer.cells, cells, *scratch)
-                disguised |= restored
+                found |= restored
             mask_dates(buffer.cells, cells)
         tokens, written = _split(tokeniser, buffer, cells, written)
         if kind == WORD:
             term, buffer.tokens[0] = _add_ngrams(tokeniser, buffer, tokens), tokens
             if not tokeniser.rich:
                 break
-            if disguised:
-                term = add_term(buffer, term, DISGUISE, 0, 0)
+            if found >= RESPELLED:
+                # Honest writers stretch words too, so that has a marker of its own: one blank.
+                term = add_term(buffer, term, DISGUISE, 0, int(found == RESPELLED))
             if next_field >= fields_end:
                 term, written = _add_length(buffer, term, written)
         else:

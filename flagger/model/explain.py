@@ -118,12 +118,16 @@ def explain(model: Model, message: Message, thresholds: Thresholds | None = None
 
 
 def _limits(model: Model, scored: Margins, label: int) -> list[Clue]:
-    """Return what the rule for foreign languages and the caution with corrections add."""
+    """Return what the rules for foreign and long texts, and the caution with corrections, add."""
     metadata, unadjusted = model.metadata, model.unadjusted_logits(scored)
     slope, _ = metadata.calibration.lines(len(metadata.labels))[label]
     as_known = model.unadjusted_logits(scored._replace(coverage=np.ones(1)))
     foreign = float((unadjusted - as_known)[0, label] / slope)
-    clues = [Clue("language", "not one that the starter knows", foreign)]
+    as_short = model.unadjusted_logits(scored._replace(coverage=np.ones(1), tokens=np.ones(1, int)))
+    clues = [
+        Clue("language", "not one that the starter knows", foreign),
+        Clue("allowance", "for a text this long", float((as_known - as_short)[0, label] / slope)),
+    ]
     if model.adjustment:
         counted = (model.logits(scored, metadata.thresholds) - unadjusted)[0, label] / slope
         held = float(counted - scored.margins[0, label - len(metadata.labels)])
@@ -163,7 +167,7 @@ def describe_term(kind: int, spelling: str, details: Mapping[str, str] = {}) -> 
     if kind == term_buffer.LENGTH:
         spelling = f"about {2 ** (int(spelling) / 2):.0f} characters"
     elif kind == term_buffer.DISGUISE:
-        spelling = "look-alike or invisible letters"
+        spelling = "stretched or shortened words" if spelling else "disguised letters or words"
     elif kind == term_buffer.SIGNAL:
         spelling = in_plain_words(spelling, details.get(spelling, ""))
     elif kind == term_buffer.PHRASE and spelling != spelling.strip():

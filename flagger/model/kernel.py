@@ -9,7 +9,7 @@ import math
 import threading
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,14 @@ from flagger.features.terms import add_subwords, read_terms
 from flagger.features.tokeniser import STRETCH_BYTES, Tokeniser, longest_row
 from flagger.jit import at, kernel, prefetch, step
 from flagger.message import Message
-from flagger.model.windows import BLOCK, FEWEST_TOKENS, NO_WINDOW, Windows, add_up, find_worst
+from flagger.model.windows import (
+    FEWEST_TOKENS,
+    NO_WINDOW,
+    WindowRule,
+    Windows,
+    find_worst,
+    new_windows,
+)
 from flagger.recipes import Features
 
 Doubles = NDArray[np.float64]
@@ -86,18 +93,18 @@ class Scored(NamedTuple):
     """The share of each row's words, by length, that the first part's dictionary holds."""
     is_korean: NDArray[np.bool_]
     """Whether most of a row's letters are Hangul."""
+    tokens: Ints
     by_signals: Doubles
     """The share of each margin that is owed to signals."""
     windows: Doubles
     """Rows × labels: the margin with the worst window in place of the text, or NO_WINDOW."""
 
-
-class WindowRule(NamedTuple):
-    """Says how a model scores the windows of a long text."""
-
-    steps: tuple[float, ...] = ()
-    """These are as in `Windows`. With none, there are no windows."""
-    least_coverage: float = 0.0
+    @classmethod
+    def plain(cls, margins: Doubles) -> Self:
+        """Return these margins as those of known words, with no signals and no windows."""
+        rows, windows = len(margins), np.full_like(margins, NO_WINDOW)
+        none = np.zeros(rows, np.int64)
+        return cls(margins, np.ones(rows), none > 0, none, np.zeros_like(margins), windows)
 
 
 class Term(NamedTuple):
@@ -201,16 +208,7 @@ class _TableScorer:
         )
         terms = len(thread.buffers[0].keys)
         thread.folds = np.empty((self._columns, terms), np.float32)
-        blocks = len(thread.buffers[0].cells) // BLOCK + 2
-        thread.windows = Windows(
-            *self._window_rows,
-            np.array(rule.steps, float),
-            rule.least_coverage,
-            np.empty(terms, np.float32),
-            np.empty((self._columns + 1, blocks), np.float32),
-            np.empty(blocks, np.float32),
-            np.zeros((self._labels, 2), np.int64),
-        )
+        thread.windows = new_windows(rule, *self._window_rows, thread.buffers[0])
 
     def score(self, batch: Batch) -> Scored:
         thread, batch = self._thread, self.tokeniser.with_signals(batch)
@@ -221,7 +219,14 @@ class _TableScorer:
         rows = len(batch.texts.ends)
         margins, by_signals = np.zeros((2, rows, self._margins))
         windows = np.full((rows, self._labels), NO_WINDOW)
-        scored = Scored(margins, np.empty(rows), np.empty(rows, np.bool_), by_signals, windows)
+        scored = Scored(
+            margins,
+            np.empty(rows),
+            np.empty(rows, np.bool_),
+            np.empty(rows, np.int64),
+            by_signals,
+            windows,
+        )
         thread.terms = _score(
             self.tokeniser,
             self._rule,
@@ -248,14 +253,14 @@ class _TableScorer:
         buffer, folds, windows = self._thread.buffers[0], self._thread.folds, self._thread.windows
         (first, last), tokens = windows.bounds[label].tolist(), int(buffer.tokens[0])
         words = buffer.places[first : min(last, tokens)]
-        inside = np.append(words, buffer.places[tokens + first : tokens + min(last, tokens - 1)])
+        inside = np.union1d(words, buffer.places[tokens + first : tokens + min(last, tokens - 1)])
         is_text = np.isin(buffer.kinds[: self._thread.terms], range(SIGNAL))
         shares = np.zeros(len(is_text))
         for row in np.flatnonzero(windows.labels == label):
             # The folds have been divided by the whole text's length, where the window's is wanted.
             squares = folds[windows.squares[row], : len(is_text)]
             change = math.sqrt(squares[is_text].sum() / max(squares[inside].sum(), 1))
-            np.add.at(shares, inside, change * folds[row, inside])
+            shares[inside] += change * folds[row, inside]
             shares += ~is_text * folds[row, : len(is_text)]
         text = " ".join(term.spelling for term in self._spelled(words, shares[words]))
         return text, self._spelled(np.arange(len(shares)), shares)
@@ -325,11 +330,13 @@ def _score(
         language = _fold_words(features, words, buffer, word_terms, terms, folds, windows)
         scored.coverage[row - 1], scored.is_korean[row - 1] = language
         for term in range(word_terms, terms):
+            windows.known[at(term)] = 0
             # A free slot holds what an unknown term counts for.
             _copy_fold(features, find_slot(features.keys, buffer.keys[at(term)]), folds, term)
+        scored.tokens[row - 1] = buffer.tokens[0]
         has_windows = len(windows.steps) and buffer.tokens[0] >= FEWEST_TOKENS
         if has_windows:
-            find_worst(windows, add_up(windows, buffer, folds), scored.windows[row - 1])
+            find_worst(windows, buffer, terms, folds, scored.windows[row - 1])
         for part in range(len(layout.starts) - 1):
             square, end = layout.starts[part], layout.starts[part + 1]
             _weigh(rule, buffer, folds, square, end, 0, text_terms)

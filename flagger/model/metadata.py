@@ -92,6 +92,18 @@ class Caution(msgspec.Struct, frozen=True):
     """Of what corrections take from a message that has the label, this much does not count."""
 
 
+class LongTexts(msgspec.Struct, frozen=True):
+    """Says how one label is given to long texts, so that neither padding nor length decides."""
+
+    allowance: float
+    """A window gives the label if its log odds are this far above the cut."""
+    usual_tokens: int = 1
+    discount: float = 0.0
+    """A whole text loses this much in log odds for being e times longer than usual."""
+    smallest_window: int = 0
+    """This is in tokens."""
+
+
 NEVER = 1000.0
 """A caution that nothing overcomes."""
 
@@ -114,8 +126,8 @@ class ModelMetadata(msgspec.Struct, frozen=True, kw_only=True):
     """With a smaller share of known words, a text is foreign: its words give no starter's label."""
     least_foreign_logit: float = -NEVER
     """Nor do its words bring the log odds of spam below this."""
-    allowances: dict[str, float] = {}
-    """A window of a long text gives a label if its log odds are this far above the label's cut."""
+    long_texts: dict[str, LongTexts] = {}
+    """A label that is not in here goes by whole texts, however long."""
     labels_compete: bool = True
     """Only the likeliest label can apply, because each was fitted against clean alone."""
     base_weights: dict[str, tuple[str, float]] | None = None

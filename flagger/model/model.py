@@ -15,9 +15,10 @@ from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
 from flagger.message import FIXED_VERDICTS, SPAM, Message
 from flagger.model.decision import Prediction, decide
-from flagger.model.kernel import Doubles, Part, Scorer, WindowRule
-from flagger.model.metadata import NEVER, Caution, ModelMetadata, Thresholds
+from flagger.model.kernel import Doubles, Part, Scorer
+from flagger.model.metadata import NEVER, Caution, LongTexts, ModelMetadata, Thresholds
 from flagger.model.remembered import NOTHING, Novelty, Remembered
+from flagger.model.windows import WindowRule
 lazy from flagger.features.weighting import Vocabulary, Weighting
 lazy from flagger.model.neighbours import NeighbourScorer
 
@@ -65,6 +66,12 @@ def adjusted(
     return result
 
 
+def excess_length(tokens: Ints, usual: int) -> Doubles:
+    """Return the logarithm of how many times longer than usual each text is, or 0."""
+    excess: Doubles = np.log(np.maximum(tokens / usual, 1))
+    return excess
+
+
 def with_windows(logits: Doubles, windows: Doubles, cuts: Sequence[float]) -> Doubles:
     """Let a window decide where it gives a label. Otherwise the whole text is the better guide."""
     return np.where(windows > np.array(cuts), np.maximum(logits, windows), logits)
@@ -77,6 +84,7 @@ class Margins(NamedTuple):
     """Rows × labels for each part in turn. The first part's include the intercepts."""
     coverage: Doubles
     is_korean: NDArray[np.bool_]
+    tokens: Ints
     by_signals: Doubles
     windows: Doubles
     """These include the intercepts too."""
@@ -161,14 +169,25 @@ class Model:
         features = self.metadata.features
         tokeniser = Tokeniser.of(features, self.alphabet)
         if self.metadata.classifier.kind != "nearest":
-            lines = self.metadata.calibration.lines(len(self.metadata.labels))
-            steps = tuple(_WINDOW_STEP / slope for slope, _ in lines if self.metadata.allowances)
-            rule = WindowRule(steps, self.metadata.least_coverage * self.metadata.rests_on_starter)
-            return Scorer(tokeniser, features, self.parts, rule)
-
+            return Scorer(tokeniser, features, self.parts, self._window_rule)
         weighting = Weighting(self.scales.astype(float), self.lengths.astype(float))
         vocabulary = Vocabulary(features, tokeniser, self.dictionary, weighting)
         return NeighbourScorer(vocabulary, self.remembered)
+
+    @cached_property
+    def _long_texts(self) -> list[LongTexts]:
+        metadata = self.metadata
+        return [metadata.long_texts.get(name, LongTexts(NEVER)) for name in metadata.labels]
+
+    @property
+    def _window_rule(self) -> WindowRule:
+        if not (metadata := self.metadata).long_texts:
+            return WindowRule()
+        return WindowRule(
+            tuple(_WINDOW_STEP / s for s, _ in metadata.calibration.lines(len(metadata.labels))),
+            tuple(each.smallest_window for each in self._long_texts),
+            metadata.least_coverage * metadata.rests_on_starter,
+        )
 
     @property
     def verdicts(self) -> tuple[str, ...]:
@@ -182,7 +201,7 @@ class Model:
 
     def margins(self, readings: Batch) -> Margins:
         """Score the tokeniser's readings."""
-        margins, coverage, is_korean, by_signals, windows = self.scorer.score(readings)
+        margins, coverage, is_korean, tokens, by_signals, windows = self.scorer.score(readings)
         if self.separate_base:
             margins += self.separate_base.scorer.score(readings).margins
         margins = np.asfortranarray(margins)  # numpy is slow along a short last axis
@@ -192,7 +211,7 @@ class Model:
             windows[:, column] += bias
         if self.novelty:
             margins = self.novelty.adjust(readings.texts, margins)
-        return Margins(margins, coverage, is_korean, by_signals, windows, is_mail)
+        return Margins(margins, coverage, is_korean, tokens, by_signals, windows, is_mail)
 
     def first_margins(self, messages: Sequence[Message]) -> Margins:
         """Score each message's first reading, which is the one that training uses."""
@@ -206,6 +225,9 @@ class Model:
         if self.base and not self.separate_base:
             margins = margins + scored.margins[:, size : 2 * size]
         logits = metadata.calibration.logits(margins)
+        for column, each in enumerate(self._long_texts):
+            if each.discount:
+                logits[:, column] -= each.discount * excess_length(scored.tokens, each.usual_tokens)
         if metadata.least_coverage:
             self._limit_the_starter(logits, scored)
         if metadata.labels_compete and size > 1:
@@ -244,7 +266,7 @@ class Model:
     def window_logits(self, scored: Margins) -> Doubles:
         """Return the log odds of each label's worst window, less the allowance."""
         metadata = self.metadata
-        allowances = [metadata.allowances.get(label, NEVER) for label in metadata.labels]
+        allowances = [each.allowance for each in self._long_texts]
         logits = metadata.calibration.logits(scored.windows) - allowances
         if metadata.least_coverage and scored.is_mail.any():
             only_for_texts = self._is_starters_label & (np.array(metadata.labels) != SPAM)
@@ -257,7 +279,7 @@ class Model:
         scored = self.margins(readings)
         unadjusted = self.unadjusted_logits(scored)
         logits = self.logits(scored, thresholds, unadjusted)
-        if not self.metadata.allowances:
+        if not self.metadata.long_texts:
             return readings, logits
         # What rescues took from a text is taken from its windows too.
         windows = self.window_logits(scored) + np.minimum(logits - unadjusted, 0)

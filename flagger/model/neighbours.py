@@ -12,7 +12,6 @@ from flagger.features.weighting import Vocabulary
 from flagger.jit import at, kernel
 from flagger.model.kernel import Doubles, Scored
 from flagger.model.remembered import Remembered
-from flagger.model.windows import NO_WINDOW
 
 # Enough to settle a tie in a printed score, and far below any real lead.
 _TIE_BREAK = 1e-5
@@ -104,11 +103,4 @@ class NeighbourScorer:
     def score(self, readings: Batch) -> Scored:
         """Return each label's lead over clean as its margin, with full coverage."""
         margins = self.nearest(readings).margins()
-        rows = len(margins)
-        return Scored(
-            margins,
-            np.ones(rows),
-            np.zeros(rows, np.bool_),
-            np.zeros_like(margins),
-            np.full_like(margins, NO_WINDOW),
-        )
+        return Scored.plain(margins)

@@ -13,7 +13,7 @@ from flagger.features.tokeniser import Tokeniser
 from flagger.message import CLEAN, FLAGGED, Message
 from flagger.model.decision import probabilities
 from flagger.model.file import with_id, with_metadata
-from flagger.model.metadata import NEVER, Calibration, ModelMetadata, Source, Thresholds
+from flagger.model.metadata import Calibration, ModelMetadata, Source, Thresholds
 from flagger.model.model import Model
 from flagger.model.remembered import Remembered
 from flagger.recipes import Recipe, is_adjustable
@@ -64,7 +64,7 @@ def _inheriting(
         intercepts=(*metadata.intercepts, 0.0),
         thresholds=Thresholds(cuts.upper | {label: cut}, cuts.lower, cuts.priority),
         base_weights=(metadata.base_weights or {}) | {label: (label, 1.0)},
-        allowances=metadata.allowances | {label: starter.metadata.allowances.get(label, NEVER)},
+        long_texts=metadata.long_texts | {label: starter.metadata.long_texts[label]},
         least_coverage=starter.metadata.least_coverage,
         least_foreign_logit=starter.metadata.least_foreign_logit,
         inherited=(*metadata.inherited, label),

@@ -64,7 +64,7 @@ class HashedRows(NamedTuple):
         return rows
 
     def scored(self, model: Model) -> Margins:
-        """Return what `model.margins` would, but with no windows. The model must be adjustable."""
+        """Return what `model.margins` would, were all texts short. The model must be adjustable."""
         margins, by_signals = list[Doubles](), list[Doubles]()
         is_mail = self.counts @ (self.kinds >= FIRST_FIELD) > 0
         for dictionary, lengths, weights, mail_weights in model.parts:
@@ -76,7 +76,10 @@ class HashedRows(NamedTuple):
                 either = rows @ (used * for_mail), rows @ (used * for_text)
                 found.append(np.where(is_mail[:, None], *either))
         margins[0] += model.biases[is_mail.astype(int)]
-        language, windows = (self.coverage, self.is_korean), np.full_like(margins[0], NO_WINDOW)
+        language, windows = (
+            (self.coverage, self.is_korean, np.zeros(len(is_mail), np.int64)),
+            np.full_like(margins[0], NO_WINDOW),
+        )
         return Margins(np.hstack(margins), *language, np.hstack(by_signals), windows, is_mail)
 
     def verdicts(self, model: Model) -> NDArray[np.str_]:

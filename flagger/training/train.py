@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -30,15 +29,15 @@ from flagger.message import CLEAN, Message
 from flagger.model.decision import probabilities
 from flagger.model.file import with_id, with_metadata
 from flagger.model.kernel import Doubles
-from flagger.model.metadata import NEVER, ModelMetadata, Source, Thresholds
-from flagger.model.model import Model, with_windows
+from flagger.model.metadata import LongTexts, ModelMetadata, Source, Thresholds
+from flagger.model.model import Model
 from flagger.model.remembered import NOTHING, Remembered
 from flagger.recipes import Features, Recipe
 from flagger.state.store import Example
-from flagger.training.allowances import FEWEST_CLEAN, held_out_windows, window_levels
 from flagger.training.blend import as_base, starter_logits, weigh_starter
 from flagger.training.corpus import LEARNED, Corpus, label_table
 from flagger.training.fit import Examples, Fit, fit
+from flagger.training.long_texts import FEWEST_CLEAN, choose_all, score_held_out
 from flagger.training.measures import Measurement, measure_at_cuts
 from flagger.training.thresholds import distrusted, fit_calibration, fit_thresholds
 
@@ -214,20 +213,22 @@ def train(
             for rows, (terms, lengths, weights, intercepts) in zip(folds, fold_parts, strict=False):
                 dictionary = counts.dictionary.select(terms)
                 fitted = replace(model, dictionary=dictionary, lengths=lengths, weights=weights)
-                changes = {"intercepts": tuple(intercepts), "allowances": dict.fromkeys(labels, 0)}
-                yield with_metadata(fitted, **changes), rows
+                plain = dict.fromkeys(labels, LongTexts(0))
+                yield with_metadata(fitted, intercepts=tuple(intercepts), long_texts=plain), rows
 
         is_clean[held_out[~trusted]] = False
-        windows, joined = held_out_windows(fold_models(), corpus.messages, is_clean)
-        levels = window_levels(windows[is_clean[held_out]], joined, labels, rates)
-        # A window that gives a label outranks every text that has none.
-        rivals = np.where(windows > np.maximum(levels, cuts.logits(labels)), NEVER, logits)[trusted]
-        upper = fit_thresholds(probabilities(rivals), truths[trusted], labels, rates)[0].upper
-        cuts = msgspec.structs.replace(metadata.thresholds, upper=upper)
-        allowances = np.maximum(levels - cuts.logits(labels), 0).round(3)
-        deciding = with_windows(logits, windows - allowances, cuts.logits(labels))
-        allowed = dict(zip(labels, allowances.tolist(), strict=True))
-        model = with_metadata(model, thresholds=cuts, allowances=allowed)
+        alone, joined = score_held_out(fold_models(), corpus.messages, is_clean)
+        # The starter's margins are only held out in `logits`.
+        chosen = choose_all(
+            alone._replace(whole=logits), joined, is_clean[held_out], cuts.upper, rates
+        )
+        deciding = np.column_stack([choice.logits for choice in chosen.values()])
+        upper = {label: choice.cut for label, choice in chosen.items()}
+        model = with_metadata(
+            model,
+            thresholds=Thresholds(upper, cuts.lower, rarest_first),
+            long_texts={label: choice.long_texts for label, choice in chosen.items()},
+        )
     measurement = measure_at_cuts(model.metadata, deciding, [corpus.labels[n] for n in held_out])
     return Trained(with_id(model), measurement, held_out, groups, notes, logits, held_out[~trusted])
 

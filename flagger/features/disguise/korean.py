@@ -19,7 +19,16 @@ from flagger.features.alphabet import (
     class_of,
 )
 from flagger.features.disguise.latin import RESPELLED, UNCHANGED, UNMASKED, char_at, is_letter
-from flagger.features.disguise.lexicon import PAIR, SEED, TIGHT, UNKNOWN, Lexicon, cost_of, hashed
+from flagger.features.disguise.lexicon import (
+    LOOSE,
+    PAIR,
+    SEED,
+    TIGHT,
+    UNKNOWN,
+    Lexicon,
+    cost_of,
+    hashed,
+)
 from flagger.jit import at, routine, step
 
 FIRST_LOOSE, _FIRST_LOOSE_VOWEL, LAST_LOOSE = map(ord, "ㄱㅏㅣ")
@@ -72,11 +81,12 @@ _SHORT, SPELLED_OUT = (
     np.array([[*map(ord, word.ljust(10, "\0"))] for word in words])
     for words in (INITIALS, [unicodedata.normalize("NFD", word) for word in INITIALS.values()])
 )
-_UNITS = np.array([
-    [*map(ord, unicodedata.normalize("NFD", unit).ljust(3, "\0"))]
-    for unit in "시분초일월년주차회번개명원만천백억층호동점살세등위장권대인편배부학박단기조프건가종급성남녀"
-])  # fmt: skip
-_PUNCTUATION = tuple(map(ord, ".,?!/~·()[]:'\"&+-"))
+_UNIT_SYLLABLES = "시분초일월년주차회번개명원만천백억층호동점살"
+_UNIT_SYLLABLES += "세등위장권대인편배부학박단기조프건가종급성남녀"
+_UNITS = np.array(
+    [[*map(ord, unicodedata.normalize("NFD", unit).ljust(3, "\0"))] for unit in _UNIT_SYLLABLES]
+)
+_PUNCTUATION, _BRACKETS = tuple(map(ord, ".,?!/~·:&+-")), tuple(map(ord, "()[]<>'\"‘’“”"))
 STAND_IN = 0x110000
 """A cell with this plus n stands for row n of SPELLED_OUT, until there is room for it."""
 _LAUGH, _GIGGLE = map(ord, "ㅋㅎ")
@@ -184,6 +194,11 @@ def _pair_cost(lexicon: Lexicon, cells: Cells, count: int, last: int, first: int
 
 
 @step
+def _repeats(cells: Cells, place: int) -> bool:
+    return bool(cells[at(place)] == cells[at(place + 1)])
+
+
+@step
 def _is_ordinary_wedge(cells: Cells, count: int, start: int, end: int) -> bool:
     """Tell whether this is a number before its unit, or punctuation that lacks only its blank."""
     if class_of(cells[at(end - 1)]) != DIGIT:
@@ -212,7 +227,11 @@ def restore_wedged(
         end += 1
     if not is_lead(char_at(cells, end, count)):
         return UNCHANGED, end
-    if not (is_eager and end == place + 1):
+    if cells[at(place)] & CHAR_MASK in _BRACKETS or (
+        end > place + 1 and not _repeats(cells, place)
+    ):
+        return UNCHANGED, end
+    if not is_eager:
         if _pair_cost(lexicon, cells, count, place - 1, end) != TIGHT:
             return UNCHANGED, end
         if _is_ordinary_wedge(cells, count, place, end):
@@ -273,14 +292,17 @@ def restore_typed(
         )
     if cost_of(lexicon, key) < (9 if is_eager else UNKNOWN):
         return UNCHANGED
-    syllables, known = _compose(scratch, 0, size), 0
+    syllables, unknown, common = _compose(scratch, 0, size), 0, 0
     for index in range(size):
         char = scratch[index] & CHAR_MASK
         if scratch[index] != GONE and not is_jamo(char) and not (is_eager and char == _LAUGH):
             return UNCHANGED
         if index and is_lead(char):
-            known += _pair_cost(lexicon, scratch, size, index - 1, index) != UNKNOWN
-    if syllables < 1 or not (is_eager or (known and 2 * known >= syllables - 1)):
+            cost = _pair_cost(lexicon, scratch, size, index - 1, index)
+            is_laughter = index > 1 and scratch[index] == scratch[index - 2]  # `ahahah`
+            unknown += cost == UNKNOWN
+            common += cost in (TIGHT, LOOSE) and not is_laughter
+    if syllables < 1 or not (is_eager or (common and not unknown)):
         return UNCHANGED
     for index in range(size):
         cells[at(start + index)] = scratch[index]

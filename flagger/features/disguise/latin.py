@@ -113,7 +113,10 @@ def restore_word(lexicon: Lexicon, cells: Cells, start: int, end: int, is_eager:
     is_amount = 0 < leading_digits == stand_ins and letters <= 2 and not _ends_in_ss(cells, end)
     if not (letters and (stand_ins or is_stretched or has_marks)):
         return UNCHANGED
-    if (is_amount or (stand_ins and end - start < 3)) and not (is_eager and leading_digits < 2):
+    # `a7` and `sn1` are names.
+    is_code = end - start < 4 and _is_digit(cells[at(end - 1)] & CHAR_MASK)
+    is_code |= stand_ins > 0 and end - start < 3
+    if (is_amount or is_code) and not (is_eager and leading_digits < 2):
         return UNCHANGED
     best, least = -1, cost_of(lexicon, key) - _CLEAR_LEAD
     for guess in range(guesses):

@@ -18,8 +18,8 @@ Lexicon = NDArray[np.uint32]
 
 FILE = Path(__file__).with_name("lexicon.txt")
 PAIR = "+"
-TIGHT, LOOSE = 1, 2
-"""The cost of two syllables that are hardly ever written apart, and of two that often are."""
+TIGHT, LOOSE, RARE = 1, 2, 3
+"""The costs of pairs: common and hardly ever written apart, common and often so, and the rest."""
 UNKNOWN = 99
 HIGHEST_COST = 15
 

@@ -15,7 +15,7 @@ from flagger.features.alphabet import (
 )
 from flagger.features.disguise import korean, latin
 from flagger.features.disguise.korean import FIRST_LOOSE, LAST_LOOSE, SPELLED_OUT, STAND_IN, is_jamo
-from flagger.features.disguise.latin import RESPELLED, UNCHANGED, UNMASKED, is_letter
+from flagger.features.disguise.latin import UNCHANGED, UNMASKED, is_letter
 from flagger.features.disguise.lexicon import Lexicon
 from flagger.jit import at, narrow, routine, step
 
@@ -33,19 +33,19 @@ _LAUGH, _GIGGLE, _TEAR, _SOB = map(ord, "ㅋㅎㅠㅜ")
 @routine
 def undisguise(
     lexicon: Lexicon, cells: Cells, count: int, scratch: Cells, codes: Flags, suspects: Flags
-) -> tuple[int, bool]:
-    """Restore the disguised words. Returns the number of cells, and whether there were any."""
-    found = UNCHANGED
-    for is_eager in False, True:
+) -> tuple[int, int]:
+    """Restore the disguised words. Returns the number of cells, and what was found."""
+    found, eager = UNCHANGED, 0
+    for _ in range(2):
         _describe(cells, count, codes)
-        if not _find_suspects(codes, count, suspects, is_eager):
+        if not _find_suspects(codes, count, suspects, eager & _TYPED != 0):
             break
-        now = _restore(lexicon, cells, count, scratch, suspects, is_eager)
+        now, eager = _restore(lexicon, cells, count, scratch, suspects, eager)
         if now:
             found, count = found | now, _close_gaps(cells, count, scratch)
-        if found != UNMASKED:
+        if not eager:
             break
-    return count, found >= RESPELLED
+    return count, found
 
 
 @step
@@ -142,18 +142,21 @@ def _find_suspects(codes: Flags, count: int, suspects: Flags, is_eager: bool) ->
 
 @step
 def _restore(
-    lexicon: Lexicon, cells: Cells, count: int, scratch: Cells, suspects: Flags, is_eager: bool
-) -> int:
-    all_found, place = UNCHANGED, 0
+    lexicon: Lexicon, cells: Cells, count: int, scratch: Cells, suspects: Flags, eager: int
+) -> tuple[int, int]:
+    """Returns what was found, and the kinds of suspect that proved to be wilful disguises."""
+    all_found, proven, place = UNCHANGED, 0, 0
     while place < count:
         suspect = suspects[at(place)]
         if not suspect:
             place += 1
             continue
-        found, end = UNCHANGED, place
+        found, end, kind = UNCHANGED, place, 0
         if suspect & _SPACED:
+            kind, is_eager = _SPACED, eager & _SPACED != 0
             found, end = latin.restore_spaced(lexicon, cells, count, place, scratch, is_eager)
         if suspect & _WEDGE:
+            kind, is_eager = _WEDGE, eager & _WEDGE != 0
             found, end = korean.restore_wedged(lexicon, cells, count, place, is_eager)
         elif suspect & _SYLLABLE:
             found, end = korean.restore_spaced_syllables(lexicon, cells, count, place)
@@ -162,11 +165,14 @@ def _restore(
         if suspect & (_RESPELT | _TYPED) and not found:
             start, end, is_free = latin.word_bounds(cells, count, place)
             if is_free:
+                kind, is_eager = _RESPELT, eager & _RESPELT != 0
                 found = latin.restore_word(lexicon, cells, start, end, is_eager)
             if is_free and not found:
+                kind, is_eager = _TYPED, eager & _TYPED != 0
                 found = korean.restore_typed(lexicon, cells, start, end, scratch, is_eager)
+        proven |= kind * (found == UNMASKED)
         all_found, place = all_found | found, max(end, place + 1)
-    return all_found
+    return all_found, proven
 
 
 @step
