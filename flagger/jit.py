@@ -117,6 +117,30 @@ def _prefetch(_typing: Any, table: Any, row: Any) -> Any:
 prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
 """Start loading `table[row]` into the processor's cache."""
 
+
+def _eight_bytes(_typing: Any, data: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        start = context.make_array(data)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return numba.uint64(data, numba.int64), generate
+
+
+eight_bytes: Callable[[Any, int], int] = intrinsic(_eight_bytes)
+"""Reads `data[place : place + 8]` as one number, whose lowest byte is the first."""
+
+
+def _trailing_zeros(_typing: Any, number: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return numba.int64(numba.uint64), generate
+
+
+trailing_zeros: Callable[[int], int] = intrinsic(_trailing_zeros)
+"""Counts the zero bits below a number's lowest one."""
+
 at: Callable[[Any], int] = numba.uint64
 """Marks an index as never negative, which spares numba's wrap-around on every access."""
 

@@ -18,6 +18,8 @@ WORD, PHRASE, SUBWORD, SHAPE, LENGTH, DISGUISE, CHARACTERS, SIGNAL = range(8)
 FIRST_FIELD = 16
 """From here on, each mail field has two kinds: its words, then its shapes."""
 
+UNDIVIDED = 2
+
 LONGEST_TOKEN = 48
 _SPARE = 8 * LONGEST_TOKEN
 """Room for the marks of a message and the subwords of one token."""
@@ -52,6 +54,13 @@ class TermBuffer(NamedTuple):
     suspects: NDArray[np.uint8]
 
 
+def groups_of(kinds: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return the group that each term is divided with: 0 for text, 1 for fields, or UNDIVIDED."""
+    groups: NDArray[np.uint8] = (kinds >= FIRST_FIELD).astype(np.uint8)
+    groups[kinds == SIGNAL] = UNDIVIDED
+    return groups
+
+
 def new_buffer(text_bytes: int, longest_ngram: int) -> TermBuffer:
     """Return a buffer for the worst text of that size. Pages that stay untouched cost nothing."""
     cells = MAX_CELLS_PER_BYTE * text_bytes + _SPARE
@@ -73,6 +82,12 @@ def new_buffer(text_bytes: int, longest_ngram: int) -> TermBuffer:
         codes=np.empty(cells, np.uint8),
         suspects=np.empty(cells, np.uint8),
     )
+
+
+@step
+def in_whole_vectors(cells: int) -> int:
+    """Round up, since going over some spare cells is quicker than over the last few one by one."""
+    return (cells + 31) & ~31
 
 
 @step

@@ -30,6 +30,7 @@ from flagger.features.term_buffer import (
     WORD,
     TermBuffer,
     add_term,
+    in_whole_vectors,
     key_of,
     merge_repeats,
     sum_chars,
@@ -147,7 +148,7 @@ def _split(tokeniser: Tokeniser, buffer: TermBuffer, cells: int, written: int) -
     chars, edges, marks = buffer.chars, buffer.edges, buffer.marks
     buffer.cells[at(cells)] = 0  # a closing space
     marks[0] = _token_mark(tokeniser, 0, buffer.cells[0])
-    for index in range(_in_whole_vectors(cells)):
+    for index in range(in_whole_vectors(cells)):
         before, cell = buffer.cells[at(index)], buffer.cells[at(index + 1)]
         marks[at(index + 1)] = _token_mark(tokeniser, before, cell)
     if tokeniser.rich:
@@ -164,12 +165,6 @@ def _split(tokeniser: Tokeniser, buffer: TermBuffer, cells: int, written: int) -
     if tokeniser.shortest_token > 1 or len(tokeniser.stop_keys):
         tokens = _drop_tokens(tokeniser, buffer, tokens)
     return tokens, edges[at(tokens)] + 1
-
-
-@step
-def _in_whole_vectors(cells: int) -> int:
-    """Marking some spare cells is quicker than marking the last few one by one."""
-    return (cells + 15) & ~15
 
 
 @step
@@ -308,7 +303,7 @@ def _add_shapes(
     """Add the shape of each run between spaces: `£1.50/Msg` is `*0.00/Aa`."""
     chars, edges, marks = buffer.chars, buffer.edges, buffer.marks
     marks[0] = _shape_mark(0, buffer.cells[0])
-    for index in range(_in_whole_vectors(cells)):
+    for index in range(in_whole_vectors(cells)):
         marks[at(index + 1)] = _shape_mark(buffer.cells[at(index)], buffer.cells[at(index + 1)])
     shapes, start, edges[0] = 0, written, written
     for index in range(cells + 1):

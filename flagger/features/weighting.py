@@ -18,12 +18,11 @@ from flagger.decode.spans import Ints
 from flagger.errors import import_extra
 from flagger.features.counting import Counts, count_terms
 from flagger.features.dictionary import Dictionary, idf
-from flagger.features.term_buffer import FIRST_FIELD, LENGTH, SIGNAL, SUBWORD
+from flagger.features.term_buffer import FIRST_FIELD, LENGTH, SIGNAL, SUBWORD, UNDIVIDED, groups_of
 from flagger.features.tokeniser import Tokeniser
 from flagger.recipes import Features
 
 FIELDS_WEIGHT, SUBWORD_WEIGHT, SIGNAL_WEIGHT = 0.7, 0.5, 0.03
-UNDIVIDED = 2
 
 _ROWS_AT_ONCE = 20_000
 # A text's length is a strong clue, but in a small set only by accident.
@@ -37,13 +36,6 @@ class Weighting(NamedTuple):
 
     scales: NDArray[np.float64]
     lengths: NDArray[np.float64]
-
-
-def groups_of(kinds: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Return the group that each term is divided with: 0 for text, 1 for fields, or UNDIVIDED."""
-    groups: NDArray[np.uint8] = (kinds >= FIRST_FIELD).astype(np.uint8)
-    groups[kinds == SIGNAL] = UNDIVIDED
-    return groups
 
 
 def messages_with(counts: Counts, rows: Ints) -> Ints:

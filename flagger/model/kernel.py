@@ -18,7 +18,15 @@ from flagger.decode.batch import Batch
 from flagger.decode.spans import Ints, Spans
 from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import Hashed, hashed_features
-from flagger.features.term_buffer import FIRST_FIELD, SIGNAL, WORD, TermBuffer, find_slot, slot_of
+from flagger.features.term_buffer import (
+    FIRST_FIELD,
+    SIGNAL,
+    WORD,
+    TermBuffer,
+    find_slot,
+    groups_of,
+    slot_of,
+)
 from flagger.features.terms import add_subwords, read_terms
 from flagger.features.tokeniser import STRETCH_BYTES, Tokeniser, longest_row
 from flagger.jit import at, kernel, prefetch, step
@@ -208,6 +216,7 @@ class _TableScorer:
         )
         terms = len(thread.buffers[0].keys)
         thread.folds = np.empty((self._columns, terms), np.float32)
+        thread.factors = np.ones((self._columns, 3))  # of the last row's text, fields and signals
         thread.windows = new_windows(rule, *self._window_rows, thread.buffers[0])
 
     def score(self, batch: Batch) -> Scored:
@@ -237,6 +246,7 @@ class _TableScorer:
             batch.fields,
             thread.buffers,
             thread.folds,
+            thread.factors,
             thread.windows,
             scored,
         )
@@ -244,9 +254,9 @@ class _TableScorer:
 
     def terms(self, message: Message, label: int) -> list[Term]:
         self.score(Batch.of([message]))
-        margins, count = self._layout.margins, self._thread.terms
-        shares = self._thread.folds[(margins >= 0) & (margins % self._labels == label), :count]
-        return self._spelled(np.arange(count), shares.sum(axis=0))
+        margins = self._layout.margins
+        rows = np.flatnonzero((margins >= 0) & (margins % self._labels == label))
+        return self._spelled(self._shares(rows).sum(axis=0))
 
     def worst_window(self, message: Message, label: int) -> tuple[str, list[Term]]:
         self.score(Batch.of([message]))
@@ -254,21 +264,24 @@ class _TableScorer:
         (first, last), tokens = windows.bounds[label].tolist(), int(buffer.tokens[0])
         words = buffer.places[first : min(last, tokens)]
         inside = np.union1d(words, buffer.places[tokens + first : tokens + min(last, tokens - 1)])
-        is_text = np.isin(buffer.kinds[: self._thread.terms], range(SIGNAL))
-        shares = np.zeros(len(is_text))
-        for row in np.flatnonzero(windows.labels == label):
-            # The folds have been divided by the whole text's length, where the window's is wanted.
-            squares = folds[windows.squares[row], : len(is_text)]
-            change = math.sqrt(squares[is_text].sum() / max(squares[inside].sum(), 1))
-            shares[inside] += change * folds[row, inside]
-            shares += ~is_text * folds[row, : len(is_text)]
-        text = " ".join(term.spelling for term in self._spelled(words, shares[words]))
-        return text, self._spelled(np.arange(len(shares)), shares)
+        rows = np.flatnonzero(windows.labels == label)
+        shares = self._shares(rows) * (groups_of(buffer.kinds[: self._thread.terms]) > 0)
+        squares = folds[np.ix_(windows.squares[rows], inside)].sum(axis=1, keepdims=True)
+        shares[:, inside] = folds[np.ix_(rows, inside)] / np.sqrt(np.maximum(squares, 1))
+        terms = self._spelled(shares.sum(axis=0))
+        return " ".join(terms[word].spelling for word in words.tolist()), terms
 
-    def _spelled(self, terms: Ints, shares: NDArray[np.floating]) -> list[Term]:
-        buffer = self._thread.buffers[0]
-        chars = buffer.chars[: buffer.ends[terms].max(initial=0)].tobytes().decode("utf-32-le")
-        columns = buffer.kinds[terms], buffer.starts[terms], buffer.ends[terms], shares
+    def _shares(self, rows: Ints) -> Doubles:
+        """Return what each term of the last text adds to the margin in these rows of the folds."""
+        thread = self._thread
+        groups = groups_of(thread.buffers[0].kinds[: thread.terms])
+        shares: Doubles = thread.folds[rows, : thread.terms] * thread.factors[np.ix_(rows, groups)]
+        return shares
+
+    def _spelled(self, shares: Doubles) -> list[Term]:
+        buffer, count = self._thread.buffers[0], len(shares)
+        chars = buffer.chars[: buffer.ends[:count].max(initial=0)].tobytes().decode("utf-32-le")
+        columns = buffer.kinds[:count], buffer.starts[:count], buffer.ends[:count], shares
         return [
             Term(kind, chars[start:end], share)
             for kind, start, end, share in zip(*(c.tolist() for c in columns), strict=True)
@@ -308,6 +321,7 @@ def _score(
     fields: Spans,
     buffers: tuple[TermBuffer, TermBuffer],
     folds: NDArray[np.float32],
+    factors: Doubles,
     windows: Windows,
     scored: Scored,
 ) -> int:
@@ -334,20 +348,26 @@ def _score(
             # A free slot holds what an unknown term counts for.
             _copy_fold(features, find_slot(features.keys, buffer.keys[at(term)]), folds, term)
         scored.tokens[row - 1] = buffer.tokens[0]
-        has_windows = len(windows.steps) and buffer.tokens[0] >= FEWEST_TOKENS
+        has_windows = len(windows.steps) and buffer.tokens[0] << language[1] >= FEWEST_TOKENS
         if has_windows:
             find_worst(windows, buffer, terms, folds, scored.windows[row - 1])
         for part in range(len(layout.starts) - 1):
             square, end = layout.starts[part], layout.starts[part + 1]
-            _weigh(rule, buffer, folds, square, end, 0, text_terms)
-            _weigh(rule, buffer, folds, square, end, text_terms, divided_terms)
+            if rule.counts_repeats:
+                _count_repeats(rule, buffer, folds, square, end, divided_terms)
+            of_text = _factor(rule, _total(folds, square, 0, text_terms))
+            of_fields = _factor(rule, _total(folds, square, text_terms, divided_terms))
             for dots in range(square + 1, end):
-                margin = layout.margins[dots]
-                scored.margins[row - 1, margin] = _total(folds, dots, 0, terms)
-                scored.by_signals[row - 1, margin] = _total(folds, dots, divided_terms, terms)
-                label = windows.labels[dots]
+                margin, label = layout.margins[dots], windows.labels[dots]
+                factors[dots, 0], factors[dots, 1] = of_text, of_fields
+                by_signals = _total(folds, dots, divided_terms, terms)
+                rest = by_signals + of_fields * _total(folds, dots, text_terms, divided_terms)
+                scored.margins[row - 1, margin] = rest + of_text * _total(
+                    folds, dots, 0, text_terms
+                )
+                scored.by_signals[row - 1, margin] = by_signals
                 if has_windows and label >= 0:
-                    scored.windows[row - 1, label] += _total(folds, dots, text_terms, terms)
+                    scored.windows[row - 1, label] += rest
     return found[3]
 
 
@@ -366,10 +386,10 @@ def _count_groups(
 
 @step
 def _total(folds: NDArray[np.float32], row: int, first: int, last: int) -> float:
-    total = 0.0
+    total = np.float32(0)
     for term in range(first, last):
         total += folds[at(row), at(term)]
-    return total
+    return float(total)
 
 
 @step
@@ -444,27 +464,21 @@ def _remember_word(
 
 
 @step
-def _weigh(
-    rule: _Rule,
-    buffer: TermBuffer,
-    folds: NDArray[np.float32],
-    square: int,
-    end: int,
-    first: int,
-    last: int,
+def _count_repeats(
+    rule: _Rule, buffer: TermBuffer, folds: NDArray[np.float32], square: int, end: int, terms: int
 ) -> None:
-    """Turn one group's dot products into shares of the margin, for the part in those rows."""
-    dots = range(square + 1, end)
-    if rule.counts_repeats:
-        for term in range(first, last):
-            count = buffer.counts[at(term)]
-            amount = 1 + math.log(count) if rule.sublinear and count > 1 else float(count)
-            folds[at(square), at(term)] *= amount if rule.mean else amount * amount
-            for row in dots:
-                folds[at(row), at(term)] *= amount
-    squares = _total(folds, square, first, last)
+    """Weigh each term by how often it occurs, for the part in those rows."""
+    for term in range(terms):
+        count = buffer.counts[at(term)]
+        amount = 1 + math.log(count) if rule.sublinear and count > 1 else float(count)
+        folds[at(square), at(term)] *= amount if rule.mean else amount * amount
+        for row in range(square + 1, end):
+            folds[at(row), at(term)] *= amount
+
+
+@step
+def _factor(rule: _Rule, squares: float) -> float:
+    """Return what a group's dot products are multiplied by, given its squared length."""
     if squares > 0 and (rule.unit_length or rule.mean):
-        factor = np.float32(1 / (squares if rule.mean else math.sqrt(squares)))
-        for row in dots:
-            for term in range(first, last):
-                folds[at(row), at(term)] *= factor
+        return 1 / (squares if rule.mean else math.sqrt(squares))
+    return 1.0

@@ -18,8 +18,8 @@ from flagger.jit import at, routine, step
 
 Floats = NDArray[np.float32]
 
-FEWEST_TOKENS = 20
-"""A text with fewer has no windows."""
+FEWEST_TOKENS = 36
+"""A text with fewer has no windows. A Korean token says more, and counts twice."""
 BLOCK = 3
 MOST_LEVELS = 32
 NO_WINDOW = -1e6

@@ -10,8 +10,7 @@ from scipy import sparse
 from flagger.decode.spans import Ints
 from flagger.features.dictionary import Dictionary
 from flagger.features.hashed import HASHED, Hashed, short_hashes
-from flagger.features.term_buffer import FIRST_FIELD, SIGNAL
-from flagger.features.weighting import UNDIVIDED, groups_of
+from flagger.features.term_buffer import FIRST_FIELD, SIGNAL, UNDIVIDED, groups_of
 from flagger.model.decision import decide
 from flagger.model.kernel import Doubles
 from flagger.model.model import Margins, Model

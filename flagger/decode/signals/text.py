@@ -18,6 +18,7 @@ _HOST_BYTES = 253
 _BYTES_SEARCHED = 2000
 _IN_HOST = np.array([chr(byte).isalnum() or chr(byte) in "-." for byte in range(256)])
 _IN_HOST[0x80:] = False
+_SEED, _MIXER = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 _DOT, _SLASH = b"./"
 
 
@@ -25,22 +26,27 @@ def with_link_signals(batch: Batch) -> Batch:
     """Return the batch with a line of signals as the fields of each text that has a link."""
     texts, fields = batch.texts, batch.fields
     room = min(_MOST_HOSTS * len(texts.ends), int((texts.ends - texts.starts).sum()) // 4)
-    found = np.empty((3, room + 1), np.int64)
+    found = np.empty((4, room + 1), np.int64)
     if not (count := _find_hosts(texts, fields, found)):
         return batch
-    rows, hosts = found[0, :count].tolist(), Spans(texts.data, *found[1:, :count]).items()
+    rows, host_starts, host_ends, checksums = found[:, :count]
+    _, first, same = np.unique(checksums, return_index=True, return_inverse=True)
+    hosts = [texts.data[host_starts[n] : host_ends[n]].tobytes() for n in first.tolist()]
     known = list(map(_line_whatever_the_text, hosts))
-    lines = {row: line for row, line in zip(rows, known, strict=True) if line}
+    lines, line_of = [b"", *(line or b"" for line in known)], np.zeros(len(texts.ends), np.int64)
+    is_trusted = np.array([bool(line) for line in known])[same]
+    line_of[rows[is_trusted]] = 1 + same[is_trusted]
     # These come second, so that adding a well-known link hides no other.
-    others = itertools.compress(zip(rows, hosts, strict=True), [line is None for line in known])
+    depends = np.array([line is None for line in known])[same]
+    others = zip(rows[depends].tolist(), same[depends].tolist(), strict=True)
     for row, group in itertools.groupby(others, itemgetter(0)):
         text = texts.item(row)[:_BYTES_SEARCHED].decode(errors="replace")
-        signals = (each for _, host in group for each in _link_signals(_host(host), text))
-        lines[row] = signal_line(dict.fromkeys(signals)).encode()
-    added, places = pack(list(lines.values())), list(lines)
-    kept = fields.data[: fields.ends.max()]
-    starts, ends = fields.starts.copy(), fields.ends.copy()
-    starts[places], ends[places] = added.starts + len(kept), added.ends + len(kept)
+        signals = (each for _, host in group for each in _link_signals(_host(hosts[host]), text))
+        line_of[row] = len(lines)
+        lines.append(signal_line(dict.fromkeys(signals)).encode())
+    added, kept = pack(lines), fields.data[: fields.ends.max()]
+    starts = np.where(line_of, added.starts[line_of] + len(kept), fields.starts)
+    ends = np.where(line_of, added.ends[line_of] + len(kept), fields.ends)
     data = np.concatenate([kept, added.data])
     data.flags.writeable = False  # as all other texts are, which spares compiling kernels twice
     return batch._replace(fields=Spans(data, starts, ends))
@@ -81,7 +87,7 @@ def _line_whatever_the_text(written: bytes) -> bytes | None:
 
 @kernel
 def _find_hosts(texts: Spans, fields: Spans, found: Ints) -> int:
-    """Write the row, start and end of each word that may be a host, and return their number."""
+    """Write the row, bounds and checksum of each word that may be a host. Returns their number."""
     data, count = texts.data, 0
     for row in range(len(texts.ends)):
         first, last = texts.starts[row], texts.ends[row]
@@ -92,6 +98,10 @@ def _find_hosts(texts: Spans, fields: Spans, found: Ints) -> int:
             if data[at(dot)] == _DOT and _is_inner_dot(data, dot):
                 start, dot, is_host = _word_around(data, first, dot, last)
                 found[0, count], found[1, count], found[2, count] = row, start, dot
+                checksum = _SEED
+                for place in range(start, dot):
+                    checksum = (checksum ^ checksum >> 29 ^ data[at(place)]) * _MIXER
+                found[3, count] = checksum
                 count += is_host
             dot += 1
     return count

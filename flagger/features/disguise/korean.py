@@ -36,6 +36,7 @@ _FIRST_VOWEL, _FIRST_FINAL = 0x1161, 0x11A8
 _HANGUL = CASELESS << CLASS_SHIFT
 _PAIR = ord(PAIR)
 _WIDEST_WEDGE = 3
+_COMMON_COST = 9
 
 
 def _joined(loose: str, role: str) -> int:
@@ -231,11 +232,11 @@ def restore_wedged(
         end > place + 1 and not _repeats(cells, place)
     ):
         return UNCHANGED, end
-    if not is_eager:
-        if _pair_cost(lexicon, cells, count, place - 1, end) != TIGHT:
-            return UNCHANGED, end
-        if _is_ordinary_wedge(cells, count, place, end):
-            return UNCHANGED, end
+    if not is_eager and (
+        _is_ordinary_wedge(cells, count, place, end)
+        or _pair_cost(lexicon, cells, count, place - 1, end) != TIGHT
+    ):
+        return UNCHANGED, end
     for gone in range(place, end):
         cells[at(gone)] = GONE
     return UNMASKED, end
@@ -274,23 +275,26 @@ def restore_spaced_syllables(
     return RESPELLED if has_tight_pair else UNCHANGED, end
 
 
+@step
+def is_english(lexicon: Lexicon, cells: Cells, start: int, end: int, is_eager: bool) -> bool:
+    """Tell whether a word is English. Among typed Korean, only a common one is taken for that."""
+    key = SEED
+    while start < end and is_letter(cells[at(start)] & CHAR_MASK):
+        key, start = hashed(key, cells[at(start)] & CHAR_MASK), start + 1
+    return cost_of(lexicon, key) < (_COMMON_COST if is_eager else UNKNOWN)
+
+
 @routine
 def restore_typed(
     lexicon: Lexicon, cells: Cells, start: int, end: int, scratch: Cells, is_eager: bool
 ) -> int:
-    """Restore `tlqkf`, unless it is an English word."""
-    while start < end and not is_letter(cells[at(end - 1)] & CHAR_MASK):
-        end -= 1
-    key, size = SEED, end - start
-    for index in range(size):
-        cell = cells[at(start + index)]
-        if not is_letter(cell & CHAR_MASK):
-            return UNCHANGED
-        key = hashed(key, cell & CHAR_MASK)
-        scratch[index] = (
-            _KEYS[int(class_of(cell) == UPPER), (cell & CHAR_MASK) - ord("a")] | _HANGUL
-        )
-    if cost_of(lexicon, key) < (9 if is_eager else UNKNOWN):
+    """Restore `tlqkf`. The word is all letters, but for any symbols at its end."""
+    size = 0
+    while start + size < end and is_letter(cells[at(start + size)] & CHAR_MASK):
+        cell = cells[at(start + size)]
+        scratch[size] = _KEYS[int(class_of(cell) == UPPER), (cell & CHAR_MASK) - ord("a")] | _HANGUL
+        size += 1
+    if start + size < end and class_of(cells[at(start + size)]) == DIGIT and not is_eager:
         return UNCHANGED
     syllables, unknown, common = _compose(scratch, 0, size), 0, 0
     for index in range(size):

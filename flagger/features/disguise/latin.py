@@ -26,7 +26,6 @@ _LETTERS = np.zeros((128, 7), np.uint8)
 for _char, _letters in _STANDS_FOR.items():
     _LETTERS[ord(_char), : len(_letters) + 1] = [len(_letters), *_letters.encode()]
 
-_LONGEST_WORD = 40
 _LONGEST_PLAIN_WORD = 16
 _MOST_GUESSES = 40
 _CLEAR_LEAD = 2
@@ -56,37 +55,6 @@ def _is_digit(char: int) -> bool:
 @step
 def _stand_ins(char: int) -> int:
     return int(_LETTERS[at(char), 0]) if char < 128 else 0
-
-
-@step
-def _is_in_word(char: int) -> bool:
-    return is_letter(char) or _is_digit(char) or _stand_ins(char) > 0 or is_mark(char)
-
-
-@routine
-def word_bounds(cells: Cells, count: int, place: int) -> tuple[int, int, bool]:
-    """Return the bounds of the word at a place, and whether it may be changed: no link may."""
-    start, end = place, place + 1
-    while start > place - _LONGEST_WORD and _is_in_word(char_at(cells, start - 1, count)):
-        start -= 1
-    while _is_in_word(char_at(cells, end, count)):
-        end += 1
-    is_free = end - start <= _LONGEST_WORD
-    for before in range(start - 1, max(start - _LONGEST_WORD, 0), -1):
-        if class_of(cells[at(before)]) == SPACE:
-            break
-        char = cells[at(before)] & CHAR_MASK
-        is_free &= char != ord("=") and (char != ord("/") or not _has_dot(cells, before))
-    return start, end, is_free
-
-
-@step
-def _has_dot(cells: Cells, slash: int) -> bool:
-    """Tell whether a slash ends a host or a scheme."""
-    for place in range(slash - 1, max(slash - 6, -1), -1):
-        if cells[at(place)] & CHAR_MASK == ord(".") or cells[at(place)] & CHAR_MASK == ord(":"):
-            return True
-    return False
 
 
 @routine

@@ -17,7 +17,8 @@ from flagger.features.disguise import korean, latin
 from flagger.features.disguise.korean import FIRST_LOOSE, LAST_LOOSE, SPELLED_OUT, STAND_IN, is_jamo
 from flagger.features.disguise.latin import UNCHANGED, UNMASKED, is_letter
 from flagger.features.disguise.lexicon import Lexicon
-from flagger.jit import at, narrow, routine, step
+from flagger.features.term_buffer import in_whole_vectors
+from flagger.jit import at, eight_bytes, narrow, routine, step, trailing_zeros
 
 Flags = NDArray[np.uint8]
 
@@ -25,7 +26,9 @@ Flags = NDArray[np.uint8]
 _LETTER, _DIGIT, _SYMBOL, _VOWEL_KEY, _JAMO, _LOOSE, _REPEAT, _BLANK = (1 << n for n in range(8))
 # and the second, from its neighbours, what may start there:
 _RESPELT, _TYPED, _SPACED, _WEDGE, _SYLLABLE, _LOOSE_JAMO = (1 << n for n in range(6))
-_BEFORE, _AFTER = 1, 8
+_IN_WORD = _LETTER | _DIGIT | _SYMBOL
+_LONGEST_WORD = 40
+_BEFORE, _AFTER = 1, 48
 _VOWEL_KEYS = korean.VOWEL_KEYS
 _LAUGH, _GIGGLE, _TEAR, _SOB = map(ord, "ㅋㅎㅠㅜ")
 
@@ -38,9 +41,8 @@ def undisguise(
     found, eager = UNCHANGED, 0
     for _ in range(2):
         _describe(cells, count, codes)
-        if not _find_suspects(codes, count, suspects, eager & _TYPED != 0):
-            break
-        now, eager = _restore(lexicon, cells, count, scratch, suspects, eager)
+        _find_suspects(codes, count, suspects, eager & _TYPED != 0)
+        now, eager = _restore(lexicon, cells, count, scratch, codes, suspects, eager)
         if now:
             found, count = found | now, _close_gaps(cells, count, scratch)
         if not eager:
@@ -51,7 +53,7 @@ def undisguise(
 @step
 def _describe(cells: Cells, count: int, codes: Flags) -> None:
     codes[0] = _BLANK
-    for place in range(count):
+    for place in range(in_whole_vectors(count)):
         cell = cells[at(place)]
         char = narrow(cell & CHAR_MASK)
         is_digit = ((char >= ord("0")) & (char <= ord("9"))) | (char == ord("$")) | is_mark(char)
@@ -67,7 +69,7 @@ def _describe(cells: Cells, count: int, codes: Flags) -> None:
             | _LOOSE * ((char >= FIRST_LOOSE) & (char <= LAST_LOOSE) & (not is_emoticon))
             | _BLANK * (class_of(cell) == SPACE)
         )
-    for place in range(1, count):
+    for place in range(1, in_whole_vectors(count) + 1):
         is_repeat = (cells[at(place)] ^ cells[at(place - 1)]) & CHAR_MASK == 0
         codes[at(place + _BEFORE)] |= _REPEAT * is_repeat
     for place in range(count, count + _AFTER):
@@ -98,10 +100,15 @@ def _starts_syllable(codes: Flags, place: int) -> bool:
 
 
 @step
-def _find_suspects(codes: Flags, count: int, suspects: Flags, is_eager: bool) -> bool:
+def _is_short_word_after(codes: Flags, blank: int) -> bool:
+    goes_on = _has(codes, blank + 3, _JAMO) & _has(codes, blank + 4, _JAMO)
+    return _has(codes, blank, _BLANK) & _has(codes, blank + 1, _JAMO) & (not goes_on)
+
+
+@step
+def _find_suspects(codes: Flags, count: int, suspects: Flags, is_eager: bool) -> None:
     """Use `&` and `|` only: a branch would keep this from being vectorised."""
-    any_found = np.uint8(0)
-    for here in range(count):
+    for here in range(in_whole_vectors(count)):
         letter, starts_word = _has(codes, here, _LETTER), not _has(codes, here - 1, _LETTER)
         respelt = letter & (
             _has(codes, here - 1, _DIGIT | _SYMBOL)
@@ -122,12 +129,11 @@ def _find_suspects(codes: Flags, count: int, suspects: Flags, is_eager: bool) ->
         )
         jamo, after_jamo = _has(codes, here, _JAMO), _has(codes, here - 1, _JAMO)
         wedge = after_jamo & (not _has(codes, here, _JAMO | _BLANK | _LOOSE))
-        wedge &= not _has(codes, here + 1, _BLANK)
+        wedge &= _has(codes, here + 1, _JAMO | _REPEAT)
         syllable = (jamo & (not after_jamo)) & (
-            (_has(codes, here + 2, _BLANK) & _has(codes, here + 3, _JAMO))
-            | (_has(codes, here + 3, _BLANK) & _has(codes, here + 4, _JAMO))
+            _is_short_word_after(codes, here + 2) | _is_short_word_after(codes, here + 3)
         )
-        found = np.uint8(
+        suspects[at(here)] = (
             _RESPELT * respelt
             | _TYPED * typed
             | _SPACED * spaced
@@ -135,22 +141,22 @@ def _find_suspects(codes: Flags, count: int, suspects: Flags, is_eager: bool) ->
             | _SYLLABLE * syllable
             | _LOOSE_JAMO * _has(codes, here, _LOOSE)
         )
-        suspects[at(here)] = found
-        any_found |= found
-    return bool(any_found)
 
 
 @step
 def _restore(
-    lexicon: Lexicon, cells: Cells, count: int, scratch: Cells, suspects: Flags, eager: int
+    lexicon: Lexicon,
+    cells: Cells,
+    count: int,
+    scratch: Cells,
+    codes: Flags,
+    suspects: Flags,
+    eager: int,
 ) -> tuple[int, int]:
     """Returns what was found, and the kinds of suspect that proved to be wilful disguises."""
-    all_found, proven, place = UNCHANGED, 0, 0
+    all_found, proven, place = UNCHANGED, 0, _next_suspect(suspects, 0, count)
     while place < count:
         suspect = suspects[at(place)]
-        if not suspect:
-            place += 1
-            continue
         found, end, kind = UNCHANGED, place, 0
         if suspect & _SPACED:
             kind, is_eager = _SPACED, eager & _SPACED != 0
@@ -163,16 +169,54 @@ def _restore(
         elif suspect & _LOOSE_JAMO:
             found, end = korean.restore_jamo(cells, count, place)
         if suspect & (_RESPELT | _TYPED) and not found:
-            start, end, is_free = latin.word_bounds(cells, count, place)
-            if is_free:
+            start, end, contents = _word_around(codes, place)
+            is_free = end - start <= _LONGEST_WORD and not _is_in_link(cells, codes, start)
+            if is_free and (suspect & _RESPELT or contents & (_DIGIT | _SYMBOL | _REPEAT)):
                 kind, is_eager = _RESPELT, eager & _RESPELT != 0
                 found = latin.restore_word(lexicon, cells, start, end, is_eager)
-            if is_free and not found:
+            if is_free and suspect & _TYPED and not found:
                 kind, is_eager = _TYPED, eager & _TYPED != 0
-                found = korean.restore_typed(lexicon, cells, start, end, scratch, is_eager)
+                if not korean.is_english(lexicon, cells, start, end, is_eager):
+                    found = korean.restore_typed(lexicon, cells, start, end, scratch, is_eager)
         proven |= kind * (found == UNMASKED)
-        all_found, place = all_found | found, max(end, place + 1)
+        all_found, place = all_found | found, _next_suspect(suspects, max(end, place + 1), count)
     return all_found, proven
+
+
+@step
+def _next_suspect(suspects: Flags, place: int, count: int) -> int:
+    while place < count:
+        eight = eight_bytes(suspects, place)
+        if eight:
+            return place + trailing_zeros(eight) // 8
+        place += 8
+    return count
+
+
+@step
+def _word_around(codes: Flags, place: int) -> tuple[int, int, int]:
+    """Return the bounds of the word at a place, and all that its later cells are."""
+    start, end, contents = place, place + 1, 0
+    while _has(codes, start - 1, _IN_WORD):
+        start -= 1
+    while _has(codes, end, _IN_WORD):
+        contents |= codes[at(end + _BEFORE)]
+        end += 1
+    return start, end, contents
+
+
+@step
+def _is_in_link(cells: Cells, codes: Flags, start: int) -> bool:
+    """Tell whether a word follows `=`, or a slash that ends a host or a scheme."""
+    slash = -1
+    for place in range(start - 1, max(start - _LONGEST_WORD, -1), -1):
+        char = cells[at(place)] & CHAR_MASK
+        if _has(codes, place, _BLANK):
+            break
+        if char == ord("=") or (char in (ord("."), ord(":")) and 0 < slash - place < 6):
+            return True
+        slash = place if char == ord("/") else slash
+    return False
 
 
 @step
