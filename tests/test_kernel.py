@@ -17,6 +17,7 @@ from flagger.features.counting import count_terms
 from flagger.features.tokeniser import Tokeniser
 from flagger.features.weighting import fit_weighting, messages_with, weighted_parts, weighted_terms
 from flagger.message import Message, Origin
+from flagger.model.decision import probabilities
 from flagger.model.explain import explain
 from flagger.model.file import load_model
 from flagger.recipes import RECIPES
@@ -107,7 +108,9 @@ def test_the_densest_texts_fit_the_buffer(unit):
 
 @given(messages)
 def test_clues_add_up_to_the_margin(loaded, message):
-    assert explain(loaded, message).margin == pytest.approx(margins(loaded, [message])[0, 0])
+    explanation = explain(loaded, message)
+    score = probabilities(loaded.metadata.calibration.logits(np.array(explanation.margin)))
+    assert score == pytest.approx(loaded.predict(Batch.of([message])).scores[0], abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +161,10 @@ def test_spam_at_the_end_of_a_very_long_text_still_decides(loaded):
 
 def test_the_kernels_stay_in_bounds(request):
     others = "-k", f"not {request.node.name}"
-    files = [__file__, Path(__file__).with_name("test_records.py")]
+    files = [
+        __file__,
+        *(Path(__file__).with_name(f"test_{n}.py") for n in ("records", "evasion", "signals")),
+    ]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *others, *files],
         env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},

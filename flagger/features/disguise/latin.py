@@ -28,7 +28,7 @@ for _char, _letters in _STANDS_FOR.items():
 
 _LONGEST_PLAIN_WORD = 16
 _MOST_GUESSES = 40
-_CLEAR_LEAD = 2
+_CLEAR_LEAD, _COMMON_COST = 2, 11
 _WORD_COST, _STRAY_LETTER_COST = 3, 11
 _MOST_SPACED = 60
 _WIDEST_GAP = 4
@@ -87,6 +87,8 @@ def restore_word(lexicon: Lexicon, cells: Cells, start: int, end: int, is_eager:
     if (is_amount or is_code) and not (is_eager and leading_digits < 2):
         return UNCHANGED
     best, least = -1, cost_of(lexicon, key) - _CLEAR_LEAD
+    if not (stand_ins or is_stretched):
+        least = min(least, _COMMON_COST)  # most accents belong to another language
     for guess in range(guesses):
         cost = _spell(lexicon, cells, start, end, guess, False)
         if cost < least:
