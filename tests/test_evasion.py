@@ -58,6 +58,8 @@ def test_each_disguise_of_korean_gives_the_plain_word_and_a_marker(starter, tric
     [
         ("you are a b i t c h", "you are a bitch"),
         ("f r e e  c a s h  t o  y o u", "free cash to you"),
+        ("f'r'e'e m’o’n’e’y", "free money"),
+        ("a f - r - e - e c - a - s - h", "a free cash"),
         ("F.R.E.E. m-o-n-e-y", "free money"),
         ("@ss a$$ h0e! f**k v1agra", "ass hoe ! fuck viagra"),
         ("🅵🆁🅴🅴 🇨🇦🇸🇭", "free cash"),
@@ -79,11 +81,17 @@ def test_mixed_disguises(starter, disguised, plain):
         *("🇫🇷🇩🇪🇰🇷", "ㅋㅋ ㅋㅋㅠㅠ ㅇㅋ", "3시 10분", "오후3시 제1차 1박2일", "할 수 있다"),
         *("네.알겠습니다 (주)한빛은", "مَرْحَبًا بكم", "\u202eשלום\u202c", "Tiếng Việt"),
         *("they should work there", "ahahaha", "https://t.co/h3ll0?a=fr33", "I'm a cook"),
+        *("I'd've said 'a' 'b' 'c'", "me@t.co", "$5s", "ㄱㄴㄷㄹㅁㅂㅅㅇ"),
     ],
 )
 def test_ordinary_text_is_left_as_it_is(starter, text):
     bare = replace(starter, alphabet=starter.alphabet._replace(lexicon=np.zeros(0, np.uint32)))
     assert read(starter, text) == (read(bare, text)[0], False)
+
+
+def test_units_and_sizes_stay_beside_a_disguise(starter):
+    assert read(starter, "5μm") == ({"5μm"}, False)
+    assert read(starter, "fr33 4x4 $5s")[0] == {"free", "4x4", "$", "5s"}
 
 
 def test_a_disguise_in_training_teaches_the_plain_word():
@@ -155,6 +163,21 @@ def test_hidden_text_is_not_read_with_what_is_seen(trick):
 
 
 @pytest.mark.parametrize(
+    "style",
+    [
+        *("display:/**/none", r"dis\70 lay:n\one", "display:none!important;display:block"),
+        *("font:bold 1px Arial", "opacity:5%", "filter:opacity(0)", "height:0;overflow-y:clip"),
+        *("color:#0000", "color:rgb(0 0 0 / 0)", "color:hsl(0,0%,100%)"),
+        *("clip-path:inset(100%)", "transform:scale(0,0)", "transform:translateX(-9999px)"),
+    ],
+)
+def test_other_spellings_of_a_style_hide_text_too(style):
+    assert read_html(f'<p style="{style}">filler</p>').hidden == "filler"
+    sheet = f'<style>@charset "utf-8";.a{{{style}}}</style>'
+    assert read_html(f'{sheet}<p class="a">filler</p>').hidden == "filler"
+
+
+@pytest.mark.parametrize(
     "markup",
     [
         '<table bgcolor="#003"><tr><td><font color="white">seen</font></table>',
@@ -162,6 +185,8 @@ def test_hidden_text_is_not_read_with_what_is_seen(trick):
         '<style>.b{background-color:#c00}</style><a class="b" style="color:#fff">seen</a>',
         '<div style="color:#fff"><p style="color:#333">seen</p></div>',
         '<div style="height:0;margin-left:-20px;font:12px/0 serif">seen</div>',
+        '<p style="font-size:3mm;transform:scale(0.9);color:rgba(255,0,0)">seen</p>',
+        '<p style="font:700 2ex Arial;opacity:50%;color:hsl(0,100%,50%)">seen</p>',
     ],
 )
 def test_text_that_is_seen_is_read(markup):

@@ -20,20 +20,31 @@ Effect = tuple[int, int]
 """The flags that a style has a say on, and those of them that it turns on."""
 
 _PROPERTY = re.compile(
-    r";\s*+(display|opacity|visibility|font(?:-size)?|color|background(?:-color|-image)?|overflow"
-    r"|(?:max-)?(?:height|width)|(?:margin-)?(?:left|top|right)|text-indent|clip|transform"
-    r"|unicode-bidi)\s*+:\s*+([^;!]{0,80}+)"
+    r";\s*+(display|opacity|visibility|font(?:-size)?|color|background(?:-color|-image)?|overflow(?:-y)?"
+    r"|(?:max-)?(?:height|width)|(?:margin-)?(?:left|top|right)|text-indent|clip(?:-path)?"
+    r"|transform|filter|unicode-bidi)\s*+:\s*+([^;!]{0,80}+)(!\s*+important)?"
 )
 _LENGTH = re.compile(r"(-?(?:\d{1,9}(?:\.\d{0,9})?|\.\d{1,9}))([a-z%]*+)(?:[/ ].*)?", re.DOTALL)
 _PIXELS = {"pt": 4 / 3, "em": 16, "rem": 16, "%": 0.16, "vw": 10, "vh": 10, "cm": 38, "in": 96}
+_PIXELS |= {"mm": 3.8, "pc": 16, "ex": 8, "ch": 8, "vmin": 10, "vmax": 10}
+_BEFORE_SIZE = re.compile(r"^(?:(?:[a-z-]++|[1-9]00) ++)++")
+_ESCAPE = re.compile(r"\\(?:0{0,4}([2-7][\da-f])(?![\da-f]) ?|(?=[g-z-]))")
 _SMALLEST_FONT, _FAINTEST, _OFF_SCREEN = 3.5, 0.1, -500
 _OFFSETS = "left", "top", "right", "margin-left", "margin-top", "text-indent"
-_NOTHING_LEFT = re.compile(r"rect\((?:[01](?:px)?[ ,]*+){4}\)|scale[xy]?\(0\)")
-_PALE_COLOUR = re.compile(
-    r"#?(?:[ef]{3}|(?:f[\da-f]){3})|(?:ghost|floral)?white(?:smoke)?|snow|ivory"
-    r"|rgba?\((?: ?2[45]\d[ ,]?){3}[^)]*+\)"
+_SHAPES = "clip", "clip-path", "transform", "filter"
+_NOTHING_LEFT = re.compile(
+    r"rect\((?:[01](?:px)?[ ,]*+){4}\)|(?:scale[xy]?|opacity|circle)\(0(?:\.0++)?(?:%|px)?[ ,)]"
+    r"|inset\((?:[5-9]\d|100)%\)|translate[xy]?\(-\d{4,}+px"
 )
-_NO_COLOUR = re.compile(r"transparent|#[\da-f]{6}00|rgba\(.*, ?0?(?:\.0\d*+)?\)")
+_PALE_COLOUR = re.compile(
+    r"#?(?:[ef]{3}|(?:f[\da-f]){3}(?:ff)?)|(?:ghost|floral)?white(?:smoke)?|snow|ivory"
+    r"|rgba?\((?: ?2[45]\d[ ,]?){3}[^)]*+\)"
+    r"|rgba?\((?: ?(?:9[5-9]|100)%[ ,]?){3}[^)]*+\)|hsla?\([^%]*+%[ ,]++(?:9[5-9]|100)%[^)]*+\)"
+)
+_NO_COLOUR = re.compile(
+    r"transparent|#[\da-f]{6}00|#[\da-f]{3}0"
+    r"|(?:rgb|hsl)a?\((?:(?:[^,]*+,){3}|[^/]*+/) ?0?(?:\.0\d*+)?%?\)"
+)
 _UNSET = "", "none", "inherit", "initial", "unset"
 _SIMPLE_SELECTOR = re.compile(r"\s*+\w*+([.#][\w-]++)\s*+")
 _COMMENT = re.compile(r"<!--|-->|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -69,27 +80,39 @@ def _is_at_most(value: str, pixels: float) -> bool:
     return found is not None and float(found[1]) * _PIXELS.get(found[2], 1) <= pixels
 
 
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)).lower() if escape[1] else ""
+
+
 def _effect(style: str) -> Effect:
     style = style.lower()
+    if "/*" in style or "\\" in style:
+        style = _ESCAPE.sub(_unescaped, _COMMENT.sub(" ", style))
+    found = _PROPERTY.findall(";" + style)
+    if "!" in style:
+        found.sort(key=lambda each: bool(each[2]))
     # The last of each property wins.
-    values = {name: value.strip() for name, value in _PROPERTY.findall(";" + style) if value}
+    values = {name: value.strip() for name, value, _ in found if value}
     if not values:
         return 0, 0
     get, flags = values.get, {}
     colour, behind = get("color", ""), get("background-color") or get("background", "")
-    boxes = ["max-height", "max-width", *["height", "width"] * (get("overflow") == "hidden")]
+    is_cut = (get("overflow-y") or get("overflow")) in ("hidden", "clip")
+    boxes = ["max-height", "max-width", *["height", "width"] * is_cut]
     is_gone = (
         any(_is_at_most(values[name], 1) for name in boxes if name in values)
         or any(_is_at_most(values[name], _OFF_SCREEN) for name in _OFFSETS if name in values)
-        or bool(_NOTHING_LEFT.match(get("clip") or get("transform", "")))
+        or any(_NOTHING_LEFT.match(values[name]) for name in _SHAPES if name in values)
     )
     if is_gone or "opacity" in values:
-        flags[_TRANSPARENT] = is_gone or _is_at_most(values["opacity"].rstrip("%"), _FAINTEST)
+        opacity = get("opacity", "")
+        faintest = _FAINTEST * (100 if opacity.endswith("%") else 1)
+        flags[_TRANSPARENT] = is_gone or _is_at_most(opacity.rstrip("%"), faintest)
     if "display" in values:
         flags[_UNDISPLAYED] = values["display"] == "none"
     if "visibility" in values:
         flags[_INVISIBLE] = values["visibility"] in ("hidden", "collapse")
-    if size := get("font-size") or get("font"):
+    if size := get("font-size") or _BEFORE_SIZE.sub("", get("font", "")):
         flags[_TINY] = _is_at_most(size, _SMALLEST_FONT)
     if behind not in _UNSET and not _NO_COLOUR.fullmatch(behind):
         flags[_BACKDROP], flags[_BLENDED] = not _PALE_COLOUR.fullmatch(behind), False
@@ -123,7 +146,7 @@ def hiding_rules(sheet: str) -> Iterator[tuple[str, Effect]]:
     depth, selectors = 0, ""
     for text, brace in _BRACE.findall(_COMMENT.sub("", sheet)):
         if brace == "{":
-            selectors = "" if depth else text
+            selectors = "" if depth else text.rpartition(";")[2]  # after any `@import`
             depth += 1
             continue
         if selectors and ":" in text and (effect := EFFECTS[text])[1]:

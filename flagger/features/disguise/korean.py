@@ -36,6 +36,7 @@ _FIRST_VOWEL, _FIRST_FINAL = 0x1161, 0x11A8
 _HANGUL = CASELESS << CLASS_SHIFT
 _PAIR = ord(PAIR)
 _WIDEST_WEDGE = 3
+_MOST_UNREAD = 3
 _COMMON_COST = 9
 
 
@@ -165,7 +166,10 @@ def restore_jamo(cells: Cells, count: int, place: int) -> tuple[int, int]:
         end += 1
     syllables = _compose(cells, start, end)
     found = UNMASKED if syllables > 1 else RESPELLED if syllables else UNCHANGED
+    unread = 0
     for place in range(start, end):
+        if unread > _MOST_UNREAD:
+            break  # the alphabet, or the initials of a whole sentence
         for row in range(len(_SHORT)):
             length = 0
             while _SHORT[row, length] == char_at(cells, place + length, end):
@@ -174,6 +178,9 @@ def restore_jamo(cells: Cells, count: int, place: int) -> tuple[int, int]:
                 cells[at(place)], found = STAND_IN + row | _HANGUL, found | RESPELLED
                 for rest in range(place + 1, place + length):
                     cells[at(rest)] = GONE
+        char = cells[at(place)] & CHAR_MASK
+        is_unread = _is_loose_consonant(char) and char not in (_LAUGH, _GIGGLE)
+        unread = unread + (char != char_at(cells, place - 1, end)) if is_unread else 0
     return found, end
 
 

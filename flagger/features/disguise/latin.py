@@ -81,6 +81,8 @@ def restore_word(lexicon: Lexicon, cells: Cells, start: int, end: int, is_eager:
     is_amount = 0 < leading_digits == stand_ins and letters <= 2 and not _ends_in_ss(cells, end)
     if not (letters and (stand_ins or is_stretched or has_marks)):
         return UNCHANGED
+    if letters == 1 and _is_price_or_size(cells, start, end):
+        return UNCHANGED
     # `a7` and `sn1` are names.
     is_code = end - start < 4 and _is_digit(cells[at(end - 1)] & CHAR_MASK)
     is_code |= stand_ins > 0 and end - start < 3
@@ -97,6 +99,17 @@ def restore_word(lexicon: Lexicon, cells: Cells, start: int, end: int, is_eager:
         return UNCHANGED
     _spell(lexicon, cells, start, end, best, True)
     return UNMASKED if stand_ins else RESPELLED if is_stretched else TIDIED
+
+
+@step
+def _is_price_or_size(cells: Cells, start: int, end: int) -> bool:
+    """Tell whether a word of one letter is such as `$5k` or `4x4`."""
+    for place in range(start, end - 1):
+        char = cells[at(place)] & CHAR_MASK
+        is_sign = char == ord("$") if place == start else char == ord("x")
+        if is_sign and _is_digit(cells[at(place + 1)] & CHAR_MASK):
+            return True
+    return False
 
 
 @step
@@ -141,11 +154,12 @@ def _spell(lexicon: Lexicon, cells: Cells, start: int, end: int, guess: int, wri
 @step
 def _is_alphanumeric(cells: Cells, place: int, count: int) -> bool:
     char = char_at(cells, place, count)
-    return (
-        char == ord("'")
-        or char == ord("’")
-        or (char != ord(" ") and cells[at(place)] != GONE and class_of(cells[at(place)]) >= LOWER)
-    )
+    if char == ord("'") or char == ord("’"):
+        # It belongs to the word in `I'm`, and parts the letters in `f'r'e'e`.
+        before, after = char_at(cells, place - 1, count), char_at(cells, place + 1, count)
+        recurs = char in (char_at(cells, place - 2, count), char_at(cells, place + 2, count))
+        return not (recurs and is_letter(before) and is_letter(after))
+    return char != ord(" ") and cells[at(place)] != GONE and class_of(cells[at(place)]) >= LOWER
 
 
 @step
@@ -163,10 +177,9 @@ def restore_spaced(
     """Join `b i t c h` or `f.r.e.e` into words. Returns what was found, and where that ends."""
     # The scratch holds each letter's place, its gap, and the best way to spell up to it.
     places, gaps, costs, firsts = 0, _MOST_SPACED + 1, 2 * _MOST_SPACED + 2, 3 * _MOST_SPACED + 3
-    size, place, gap, narrowest, letters, has_blank = 0, start, 0, 99, 0, False
+    size, place, gap, letters, has_blank = 0, start, 0, 0, False
     while size < _MOST_SPACED and _is_single(cells, place, count):
         scratch[places + size], scratch[gaps + size] = place, gap
-        narrowest = min(narrowest, gap) if size else narrowest
         size, letters = size + 1, letters + is_letter(cells[at(place)] & CHAR_MASK)
         gap, last = 0, place
         place += 1
@@ -182,13 +195,13 @@ def restore_spaced(
     is_capital = class_of(cells[at(end - 1)]) == UPPER
     if is_dotted and size <= 3 and (is_capital or char_at(cells, end, count) == ord(".")):
         return UNCHANGED, end  # U.S.A.
-    scratch[costs] = 0
+    scratch[costs], usual_gap = 0, _commonest(scratch, gaps + 1, gaps + size)
     for stop in range(1, size + 1):
         scratch[costs + stop] = 1 << 20
     for first in range(size):
         key = SEED
         for stop in range(first + 1, min(first + _LONGEST_PLAIN_WORD, size) + 1):
-            if stop > first + 1 and scratch[gaps + stop - 1] > narrowest:
+            if stop > first + 1 and scratch[gaps + stop - 1] > usual_gap:
                 break
             key = hashed(key, _as_letter(cells[at(scratch[places + stop - 1])] & CHAR_MASK))
             cost = cost_of(lexicon, key) + _WORD_COST
@@ -218,6 +231,19 @@ def restore_spaced(
         if stop:
             cells[at(scratch[places + stop] - 1)] = _BLANK
     return UNMASKED, end
+
+
+@step
+def _commonest(values: Cells, start: int, end: int) -> int:
+    """Return the value that fills over half of these places, or else the least."""
+    least = values[start]
+    for place in range(start, end):
+        least, same = min(least, values[place]), 0
+        for other in range(start, end):
+            same += values[other] == values[place]
+        if 2 * same > end - start:
+            return int(values[place])
+    return int(least)
 
 
 @step

@@ -21,6 +21,7 @@ from flagger.jit import at, routine, step
 
 _OVERRIDE, _END_OF_OVERRIDE = 0x202E, 0x202C
 _FIRST_FLAG_LETTER = 0x1F1E6
+_MICRO = ord("μ")
 _IS_ACCENT = np.zeros(0x70, np.bool_)
 """For each mark from U+0300 on, whether some language's spelling has it."""
 _IS_ACCENT[[*range(0x05), *range(0x06, 0x0D), 0x1B, *range(0x23, 0x29), 0x31]] = True
@@ -146,7 +147,10 @@ def unmix_alphabets(lexicon: Lexicon, cells: Cells, count: int) -> bool:
             continue
         is_english = alike and len(lexicon) and not foreign and cost_of(lexicon, key) != UNKNOWN
         leans_foreign = foreign or (8 * all_foreign > all_latin and not is_english)
-        if len(lexicon) and latin and script and leans_foreign:
+        is_pair = len(lexicon) and script == 3 and latin == 1 and alike + foreign == 1
+        if is_pair and (foreign or char_at(cells, end - 2, count) == _MICRO):
+            pass  # a unit, such as `kΩ` or `μm`
+        elif len(lexicon) and latin and script and leans_foreign:
             replaced |= _spell_in(_TWINS[int(script == 3)], cells, start, end)
         elif alike and not foreign and (latin or (is_english and all_latin and not all_foreign)):
             replaced = True

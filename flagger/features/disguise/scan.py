@@ -171,6 +171,7 @@ def _restore(
         if suspect & (_RESPELT | _TYPED) and not found:
             start, end, contents = _word_around(codes, place)
             is_free = end - start <= _LONGEST_WORD and not _is_in_link(cells, codes, start)
+            is_free = is_free and not _is_address(cells, codes, start, end)
             if is_free and (suspect & _RESPELT or contents & (_DIGIT | _SYMBOL | _REPEAT)):
                 kind, is_eager = _RESPELT, eager & _RESPELT != 0
                 found = latin.restore_word(lexicon, cells, start, end, is_eager)
@@ -216,6 +217,16 @@ def _is_in_link(cells: Cells, codes: Flags, start: int) -> bool:
         if char == ord("=") or (char in (ord("."), ord(":")) and 0 < slash - place < 6):
             return True
         slash = place if char == ord("/") else slash
+    return False
+
+
+@step
+def _is_address(cells: Cells, codes: Flags, start: int, end: int) -> bool:
+    """Tell whether a word is the `me@t` of `me@t.co`."""
+    if _has(codes, end + 1, _LETTER) and cells[at(end)] & CHAR_MASK == ord("."):
+        for place in range(start + 1, end - 1):
+            if cells[at(place)] & CHAR_MASK == ord("@"):
+                return True
     return False
 
 
