@@ -42,6 +42,11 @@ def link(target, text="here"):
         ("brand-in-name", "Amazon <a@amazon.top>", "Amazon <a@amazon.fr>"),
         ("brand-in-name", "네이버 보안 <a@naver.com>", "네이버 보안 <a@navercorp.com>"),
         ("brand-in-name", '"a@paypal.com" <a@notice.net>', "Notice <a@notice.net>"),
+        ("brand-in-name", "PаyPаl <a@notice.net>", "Раиса Орлова <a@notice.net>"),
+        ("brand-in-name", "ᴘᴀʏᴘᴀʟ <a@notice.net>", "ᴘᴀʏᴘᴀʟ <a@paypal.com>"),
+        ("sender-known", "a@paypal.com (a@notice.net)", "PayPal <a@notice.net> (a@paypal.com)"),
+        ("sender-known", '"a@notice.net" <a@paypal.com>', '<"a@paypal.com"@notice.net>'),
+        ("sender-known", f"{'a ' * 300}<a@paypal.com>", f'"a@paypal.com{" a" * 300}" <a@b.net>'),
         ("name-in-domain", "Blue Fern <a@bluefern.co.uk>", "Blue Fern <a@fern.other.co.uk>"),
         ("name-not-in-address", "Blue Fern <a@other.com>", "Blue Fern <fern@gmail.com>"),
         ("name-is-other-address", "home.org <a@other.com>", "other.com <a@other.com>"),
@@ -170,3 +175,26 @@ def test_the_starter_judges_a_foreign_language_by_its_signals():
     ]
     found = records(flagger("filter", stdin="\n".join(texts).encode()).stdout)
     assert [record["verdict"] for record in found] == ["unsure", "spam", "unsure", "clean"]
+
+
+@pytest.mark.parametrize(
+    "reports", [("mx; dmarc=fail", "mx; dmarc=pass"), ("mx; spf=none (a; dmarc=pass); dmarc=fail",)]
+)
+def test_a_pass_that_the_sender_wrote_does_not_undo_a_failure(reports):
+    signals = of_mail(mail(*(f"Authentication-Results: {report}" for report in reports)))
+    assert "auth-failed" in signals
+
+
+@pytest.mark.parametrize("login", ["usps.com", "usps.com:x", "usps.com@usps.com"])
+def test_a_login_before_the_host_is_not_the_host(login):
+    assert of_text(f"see https://{login}@other.top/a") == of_text("see https://other.top/a")
+    assert "link-known" in of_text("see https://usps.com:443/a@other.top")
+
+
+def test_a_form_is_a_link_and_an_address_may_be_hexadecimal():
+    assert "mail-link-address" in of_mail(mail(body='<form action="http://0xC0000201/">Go</form>'))
+
+
+def test_a_report_full_of_open_quotes_is_read_in_good_time():
+    report = 'Authentication-Results: mx; dmarc=fail "' + '\\"' * 100_000
+    assert "auth-failed" in of_mail(mail(report))

@@ -62,7 +62,7 @@ _ENDS_ITS_LIKE = {"li": ("ul", "ol"), "dd": ("dl",), "dt": ("dl",), "a": (), "op
 _USUAL_PARENT = {"td": "tr", "tr": "tbody", "tbody": "table", "table": "td"}
 _NOT_INLINE = _ENDS_PARAGRAPH | _TABLE_PARTS
 _READ_ATTRIBUTES = frozenset(
-    ("style", "class", "id", "href", "xlink:href", "src", *styles.ATTRIBUTES)
+    ("style", "class", "id", "href", "xlink:href", "src", "action", *styles.ATTRIBUTES)
 )
 _ROOTS = frozenset(("html", "head", "body"))
 _SPECIAL = _BREAKS_WORDS | _TABLE_PARTS | _VOID | _NEVER_SHOWN | _ROOTS | {"a"}
@@ -202,6 +202,8 @@ def _read(markup: str, rules: dict[str, Effect]) -> tuple[Page, bool]:
                         restyles = restyles or bool(rules)
                     elif name in styles.ATTRIBUTES:
                         restyles = True
+                    elif name == "action":
+                        links += [(value, "")] * (tag == "form")
                     elif name != "src" or tag == "img":
                         if tag == "a":
                             link, link_start = len(links), len(shown)

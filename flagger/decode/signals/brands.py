@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 _WORD = re.compile(r"[a-z\d&]+")
 _LOOK_ALIKES = str.maketrans("01i35", "olles")
+_AS_LATIN = str.maketrans(
+    "АВЕКМНОРСТУХЅІЈаеорсухѕіјԁӏΑΒΕΖΗΙΚΜΝΟΡΤΥΧαιορνᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘʀꜱᴛᴜᴠᴡʏᴢ",
+    "ABEKMHOPCTYXSIJaeopcyxsijdlABEZHIKMNOPTYXaiopvabcdefghijklmnoprstuvwyz",
+)
 _SHORTEST_INSIDE_A_WORD = 6
 ROLE_WORDS = frozenset(
     """account accounts admin administrator alert alerts bank billing card care center centre
@@ -99,9 +103,15 @@ def named_in(text: str) -> list[str]:
     return found
 
 
+def _in_latin(name: str) -> str:
+    """Respell each word that has only Latin letters and their look-alikes."""
+    pairs = ((word, word.translate(_AS_LATIN)) for word in name.split())
+    return " ".join(latin if latin.isascii() else word for word, latin in pairs)
+
+
 def claimed_by(name: str) -> str:
     """Return the brand that a sender's name or a host claims to be, however it is spelled."""
-    brands, words = _brands(), words_of(name)
+    brands, words = _brands(), words_of(name if name.isascii() else _in_latin(name))
     if named := named_in(" ".join(words)) or named_in(name):
         return named[0]
     if found := brands.skeleton_pattern.search(_skeleton("".join(words))):

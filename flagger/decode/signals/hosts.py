@@ -61,7 +61,7 @@ _LURE = re.compile(
     "secur|verif|log-?[io]n|sign-?in|account|support|update|confirm|refund|deliver|parcel|package"
     "|track|claim|reward|prize|bonus|unlock|restor|recover|billing|alert|toll|gov|wallet"
 )
-_NUMERIC = re.compile(r"[\d.]+|\[.*")
+_NUMERIC = re.compile(r"(?:0x[\da-f]++|[\d.])++|\[.*")
 _ONE_SOUND = re.compile(r"ght|[cgpstw]h|ck|ng|s[pt]|(.)\1")
 _UNSPEAKABLE = re.compile(r"[^aeiouy\W\d_]{5}|[a-z]\d+[a-z]+\d|\d[a-z]+\d+[a-z]|q[^uai\W]|[jvx]{2}")
 

@@ -19,11 +19,14 @@ Headers = Mapping[str, Sequence[str]]
 _HEADER_CHARS = 400
 _TEXT_CHARS = 20_000
 _HOST_CHARS = 1000
+_REPORT_CHARS = 2000
 _MOST_LINKS = 100
 _MANY_LINKS = 8
 _LITTLE_TEXT = 25
 
 _ADDRESS = re.compile(r'(?<![^\s<>"(),;:])([^\s<>"(),;:@]++)@([^\s<>"(),;:@]++)')
+_ASIDE = re.compile(r'"(?:[^"\\\n]|\\.)*+"|\((?:[^()\\\n]|\\.|\([^()\n]*+\))*+\)')
+"""A quoted string or a comment, whose contents are free text."""
 _DOTTED = re.compile(r"(?<![\w-])[a-z\d-]++(?:\.[a-z\d-]{2,}+)+")
 _SHOWN_HOST = re.compile(r"(?:https?://|(?=www\.))([a-z\d.-]++)(?:[/?:]\S*+)?")
 _SIGNING_DOMAIN = re.compile(r"(?:^|;)\s*+d\s*+=\s*+([^;\s]+)")
@@ -78,7 +81,10 @@ def mail_signals(
     headers: Headers, subject: str, body: str, links: list[Link], parts: list[Part]
 ) -> list[str]:
     """Return a mail's distinct signals."""
-    sender = _sender(header_text(headers.get("from", [""])[0])[:_HEADER_CHARS])
+    author = header_text(headers.get("from", [""])[0])
+    if len(author) > _HEADER_CHARS:  # the address comes last
+        author = f"{author[: _HEADER_CHARS // 2]} {author[-_HEADER_CHARS // 2 :]}"
+    sender = _sender(author)
     body = body if len(body) <= 2 * _TEXT_CHARS else _both_ends(body)
     clickable = [link for link in links if link[1] is not None][:_MOST_LINKS]
     if not clickable and "://" in body:
@@ -103,7 +109,11 @@ def authentication_results(headers: Headers) -> set[tuple[str, str]]:
     # The topmost is the receiving server's, which may write one header for each check.
     server = reports[0].partition(";")[0] if reports else ""
     ours = [report for report in reports if report.partition(";")[0] == server]
-    return {result for report in ours for result in _RESULT.findall(report)}
+    text = "\n;".join(ours)
+    results = _RESULT.findall(_ASIDE.sub(" ", text[:_REPORT_CHARS]) + text[_REPORT_CHARS:])
+    # A mail has one DMARC result. A later one is the sender's, under the server's name.
+    dmarc = [each for each in results if each[0] == "dmarc"]
+    return {each for each in results if each[0] != "dmarc"} | set(dmarc[:1])
 
 
 def signing_domains(headers: Headers) -> set[str]:
@@ -114,7 +124,9 @@ def signing_domains(headers: Headers) -> set[str]:
 
 @lru_cache(1 << 12)
 def _sender(header: str) -> _Sender:
-    addresses = list(_ADDRESS.finditer(header))
+    # An address in a comment or in quotes counts only if there is no other.
+    bare = _ASIDE.sub(_blanked, header) if header.count("@") > 1 else header
+    addresses = list(_ADDRESS.finditer(bare)) or list(_ADDRESS.finditer(header))
     name = header[: addresses[-1].start()] if addresses else header
     name = name.strip(" \t<\"'") or (header[addresses[-1].end() :].strip(" >()") if header else "")
     if not addresses or "." not in addresses[-1][2].strip("."):
@@ -122,6 +134,11 @@ def _sender(header: str) -> _Sender:
     login, domain = (part.lower().strip(".") for part in addresses[-1].groups())
     host = describe_host(domain)
     return _Sender(host, (*_address(login, domain, host), *_name(name, login, domain, host)))
+
+
+def _blanked(aside: re.Match[str]) -> str:
+    """Keep the length, and keep a quoted login a login."""
+    return ("_" if aside.string.startswith("@", aside.end()) else " ") * len(aside[0])
 
 
 def _address(login: str, domain: str, host: Host) -> Iterator[str]:

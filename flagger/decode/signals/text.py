@@ -18,8 +18,9 @@ _HOST_BYTES = 253
 _BYTES_SEARCHED = 2000
 _IN_HOST = np.array([chr(byte).isalnum() or chr(byte) in "-." for byte in range(256)])
 _IN_HOST[0x80:] = False
+_IN_LOGIN = _IN_HOST | np.isin(np.arange(256), list(b"@:%_~!$&*+="))
 _SEED, _MIXER = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
-_DOT, _SLASH = b"./"
+_DOT, _SLASH, _AT, _COLON = b"./@:"
 
 
 def with_link_signals(batch: Batch) -> Batch:
@@ -63,7 +64,7 @@ def _link_signals(host: Host, text: str) -> Iterator[str]:
 
 
 def _host(written: bytes) -> Host:
-    return describe_host(written.decode(errors="replace").strip("/").lower())
+    return describe_host(written.decode(errors="replace").strip("/@").lower())
 
 
 @lru_cache(1 << 14)
@@ -73,8 +74,8 @@ def _line_whatever_the_text(written: bytes) -> bytes | None:
     ending = name.strip("/").rpartition(".")[2]
     if ending.isdigit():
         # Without a slash, a version number is likelier than an address.
-        is_link = name.count(".") == 3 and "/" in name
-    elif name.startswith(("/", "www.")) or (name.endswith("/") and ending.isalpha()):
+        is_link = name.count(".") == 3 and ("/" in name or "@" in name)
+    elif name.startswith(("/", "@", "www.")) or (name.endswith("/") and ending.isalpha()):
         is_link = True
     else:
         # "Done.It works" only lacks a blank.
@@ -130,16 +131,30 @@ def _word_around(data: Bytes, first: int, dot: int, last: int) -> tuple[int, int
     if start == dot:
         while start > floor and data[at(start - 1)] >= 0x80:
             start -= 1
-    while end < last and _IN_HOST[data[at(end)]] and not _ends_word(data, end, last):
-        end += 1
+    end = _host_end(data, end, last)
     has_scheme = start - 1 > first and data[at(start - 1)] == _SLASH == data[at(start - 2)]
+    if has_scheme and end < last and data[at(end)] in (_AT, _COLON):
+        # `https://bank.com@other.top` leads to the second.
+        for place in range(end, min(end + _HOST_BYTES, last - 1)):
+            if not _IN_LOGIN[data[at(place)]]:
+                break
+            if data[at(place)] == _AT and _IN_HOST[data[at(place + 1)]]:
+                start = place + 1
+        end = _host_end(data, max(start, end), last)
     has_path = end < last and data[at(end)] == _SLASH
     is_address = (start > first and data[at(start - 1)] == ord("@")) or (
         end < last and data[at(end)] == ord("@")
     )
     is_named = data[at(end - 1)] >= ord("A") and data[at(end - 2)] >= ord("A") and end > dot + 2
-    is_host = start < dot and end - start <= _HOST_BYTES and (has_scheme or not is_address)
+    is_host = start != dot and end - start <= _HOST_BYTES and (has_scheme or not is_address)
     return start - has_scheme, end + has_path, is_host and (is_named or has_scheme or has_path)
+
+
+@step
+def _host_end(data: Bytes, place: int, last: int) -> int:
+    while place < last and _IN_HOST[data[at(place)]] and not _ends_word(data, place, last):
+        place += 1
+    return place
 
 
 @step
