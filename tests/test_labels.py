@@ -58,6 +58,12 @@ def test_each_way_of_writing_several_labels_gives_the_same_model():
     assert len(ids) == 1
 
 
+def test_a_row_of_group_titles_may_stand_above_the_label_columns():
+    table = Path(save("columns"))
+    table.write_text("Details,Values,\n" + table.read_text())
+    assert b"200 clean, 135 rude, 65 self_harm" in flagger("retrain", str(table)).stdout
+
+
 @pytest.mark.parametrize("with_both", [True, False])
 def test_swearing_hides_no_other_label(with_both):
     flagger("retrain", save("commas", with_both))

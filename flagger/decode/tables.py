@@ -129,6 +129,9 @@ def _names_columns(options: ReadOptions, labelled: bool, row: Row) -> bool:
     if not any(map(_is_text_name, names)):
         return False
     is_data = names.isdisjoint(TEXT_NAMES) and any(map(labels.is_usual, row.cells))
+    # With a column for each label, none is called `label`.
+    if "text" in names and len(names - {""}) > 2 and not any(map(str.isdecimal, names)):
+        return True
     return not is_data and not (labelled and names.isdisjoint(labels.LABEL_NAMES))
 
 
