@@ -35,10 +35,20 @@ rules: []
 
 # Where to answer spamc and mail servers: a port (on loopback), host:port, or a Unix socket's path.
 spamd: null
-# The networks that may ask there besides this machine, such as [10.0.0.0/8].
+# The networks that may ask there, and at the milter, besides this machine, such as [10.0.0.0/8].
 spamd_clients: []
 # Whether spamc may teach (`spamc -L spam`).
 allow_tell: false
+# Where to answer Postfix or Sendmail as a milter; written like `spamd`, and open to the same clients.
+milter: null
+# The milter has spam with a score above these held in the mail server's queue, or rejected.
+milter_hold: null
+milter_reject: null
+
+# The IMAP accounts whose new spam is moved to their Junk folders. docs/imap.md explains more. Such as:
+#   - {url: "imaps://ann@example.org@imap.example.org", password_file: ann.password}
+imap: []
+
 # Where to serve the HTTP API, the metrics and the review page; written like `spamd`.
 http: null
 # The names under which a proxy reaches a loopback `http` address, such as [review.example.org].

@@ -18,8 +18,9 @@ def http_request(path, body, keep_alive=False, kind="message/rfc822"):
     return head.encode() + body
 
 
-def spamd_request(mail, command="CHECK"):
-    return f"{command} SPAMC/1.5\r\nContent-length: {len(mail)}\r\n\r\n".encode() + mail
+def spamd_request(mail, command="CHECK", *headers):
+    head = [f"{command} SPAMC/1.5", *headers, f"Content-length: {len(mail)}", "", ""]
+    return "\r\n".join(head).encode() + mail
 
 
 def connect(port):

@@ -68,6 +68,18 @@ class Rule(Section, frozen=True):
     field: Name | None = None
 
 
+class ImapSettings(Section, frozen=True):
+    url: Annotated[Text, Meta(description="a URL such as imaps://ann@imap.example.org")]
+    password_file: Place | None = None
+    password_command: Annotated[Text, Meta(description="a command")] | None = None
+    password_variable: Name | None = None
+    oauth: Switch = False
+    junk: Name | None = None
+    backlog: Switch = False
+    user: Name | None = None
+    ca_file: Place | None = None
+
+
 class Settings(Section, frozen=True):
     inbox: Place = "inbox"
     queues: Place = "queues"
@@ -83,6 +95,10 @@ class Settings(Section, frozen=True):
     spamd: Address | None = None
     spamd_clients: tuple[Annotated[Text, Meta(description="a network")], ...] = ()
     allow_tell: Switch = False
+    milter: Address | None = None
+    milter_hold: Share | None = None
+    milter_reject: Share | None = None
+    imap: tuple[ImapSettings, ...] = ()
     http: Address | None = None
     http_hosts: tuple[Name, ...] = ()
     redis: Annotated[Text, Meta(description="a URL")] | None = None
@@ -248,6 +264,8 @@ def _is_null(node: yaml.Node) -> bool:
 def _convert(node: yaml.Node, kind: Any, place: str) -> Any:
     if type(None) in get_args(kind):
         kind = get_args(kind)[0]
+    if kind is ImapSettings and isinstance(node.value, str):
+        return ImapSettings(node.value)
     if isinstance(kind, type) and issubclass(kind, Section):
         values = _convert_section(node, kind, place)
         required = [field.name for field in msgspec.structs.fields(kind) if field.required]

@@ -57,6 +57,7 @@ def describe(error: Exception) -> str:
 
 _EXTRA_OF_MODULE = {
     "gensim": "word2vec",
+    "imapclient": "imap",
     "mecab_ko": "korean",
     "simplemma": "lemmas",
     "aiohttp": "http",

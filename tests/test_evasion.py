@@ -68,6 +68,7 @@ def test_each_disguise_of_korean_gives_the_plain_word_and_a_marker(starter, tric
         ("ㄱㅐㅅㅐㄲㅣ", "개새끼"),
         ("ㅅㅂㅋㅋ", "시발ㅋㅋ"),
         ("rotoRl", "개새끼"),
+        ("야 시1발", "야 시발"),
     ],
 )
 def test_mixed_disguises(starter, disguised, plain):
@@ -143,7 +144,7 @@ def test_the_explanation_shows_the_part_that_decided(starter):
     assert 1 / (1 + np.exp(-explanation.margin)) == pytest.approx(score)
     # What is not owed to a term is what the window paid, and not the error of a second sum.
     (allowance,) = (clue.weight for clue in explanation.clues if clue.field == "allowance")
-    assert -4 < allowance < -starter.metadata.long_texts["flagged"].allowance
+    assert -8 < allowance < -starter.metadata.long_texts["flagged"].allowance
     Path("a.txt").write_text(text)
     assert b"decided by this part" in flagger("check", "--explain", "a.txt").stdout
     (record,) = records(flagger("check", "--explain", "--json", "a.txt").stdout)

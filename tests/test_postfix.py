@@ -1,17 +1,29 @@
-"""The recipes of docs/mail-servers.md in a real Postfix, with spamc and sieve-test."""
+"""The recipes of docs/mail-servers.md in a real Postfix, with the milter, spamc and sieve-test."""
 
 import contextlib
 import email
 import os
 import re
 import shutil
+import signal
 import smtplib
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from support import CLEAN_TEXT, ROOT, SPAM_TEXT, delivered, free_port, mail, teach, wait_until
+from support import (
+    CLEAN_TEXT,
+    ROOT,
+    SPAM_TEXT,
+    checked,
+    delivered,
+    free_port,
+    mail,
+    teach,
+    wait_until,
+)
+from test_parity import MAILS
 
 MAIL_USER = 4244
 MASTER = Path("/usr/lib/postfix/sbin/master")
@@ -48,6 +60,7 @@ virtual_mailbox_base = {site}/home
 virtual_mailbox_maps = static:Maildir/
 virtual_uid_maps = static:{user}
 virtual_gid_maps = static:{user}
+transport_maps = inline:{{lmtp@example.org=lmtp:unix:{site}/home/lmtp}}
 """
 
 # There is no SMTP client among these, so no mail can leave.
@@ -61,6 +74,7 @@ defer    unix       - - n -   0 bounce
 proxymap unix       - - n -   - proxymap
 error    unix       - - n -   - error
 virtual  unix       - n n -   - virtual
+lmtp     unix       - - n -   - lmtp
 postlog  unix-dgram n - n -   1 postlogd
 """
 
@@ -79,16 +93,18 @@ def recipe(heading, number=0):
     return re.findall(r"```\w+\n(.*?)```", page.split(f"\n## {heading}\n")[1], re.DOTALL)[number]
 
 
-def install(site, smtp_port, spamd_port):
-    lines = recipe("Postfix")
-    for shown, here in ("^smtp ", f"127.0.0.1:{smtp_port} "), ("-p 783 ", f"-p {spamd_port} "):
-        lines, count = re.subn(shown, here, lines)
-        assert count == 1
+def install(site, smtp_port, port, way):
+    heading = "Postfix" if way == "milter" else "Postfix with spamc"
+    lines = re.sub("^smtp ", f"127.0.0.1:{smtp_port} ", recipe(heading))
+    if way == "socket":
+        lines = lines.replace("-d 127.0.0.1 -p 783", f"-U {site}/spamd.sock")
+        lines = lines.replace("user=nobody", "user=nobody:mail")
+    lines = lines.replace("-p 783 ", f"-p {port} ")
+    settings = recipe(heading, 1).replace(":7830", f":{port}")
+    assert f"{site}/spamd.sock" in lines or str(port) in lines + settings
     (site / "etc").mkdir()
     shutil.copy("/etc/postfix/postfix-files", site / "etc")
-    (site / "etc/main.cf").write_text(
-        CONFIG.format(site=site, user=MAIL_USER) + recipe("Postfix", 1)
-    )
+    (site / "etc/main.cf").write_text(CONFIG.format(site=site, user=MAIL_USER) + settings)
     (site / "etc/master.cf").write_text(SERVICES + lines)
     for file in (site / "etc").iterdir():
         os.utime(file, (0, 0))  # Postfix waits for a config that was only just written
@@ -96,8 +112,17 @@ def install(site, smtp_port, spamd_port):
 
 
 class Server:
-    def __init__(self, site, client, spamd_port):
-        self.site, self.client, self.spamd_port = site, client, spamd_port
+    def __init__(self, site, client, port, way):
+        self.site, self.client, self.port, self.way = site, client, port, way
+
+    def reconnect(self):
+        """A session that began before flagger did has given up on the milter."""
+        address = self.client.sock.getpeername()
+        self.client.quit()
+        self.client.connect(*address)
+
+    def log(self):
+        return (self.site / "postfix.log").read_text()
 
     def deliver(self, content, sender="sender@example.com"):
         self.client.sendmail(sender, "ann@example.org", content.replace(b"\n", b"\r\n"))
@@ -117,11 +142,15 @@ class Server:
         return folder
 
 
-@pytest.fixture
-def postfix():
+def ways(*names):
+    return pytest.mark.parametrize("postfix", names, indirect=True)
+
+
+@pytest.fixture(params=["milter", "spamc"])
+def postfix(request):
     with tempfile.TemporaryDirectory() as folder:
-        site, smtp_port, spamd_port = Path(folder), free_port(), free_port()
-        install(site, smtp_port, spamd_port)
+        site, smtp_port, port = Path(folder), free_port(), free_port()
+        install(site, smtp_port, port, request.param)
         # On SIGTERM the master ends its whole process group, so it gets one of its own.
         process = subprocess.Popen(
             ["unshare", "-m", "sh", "-ec", START], cwd=site, umask=0o022, start_new_session=True
@@ -134,7 +163,7 @@ def postfix():
 
         try:
             with wait_until(connect) as client:
-                yield Server(site, client, spamd_port)
+                yield Server(site, client, port, request.param)
         finally:
             process.terminate()
             process.wait(60)
@@ -144,10 +173,16 @@ def postfix():
 
 @pytest.fixture
 def server(postfix, daemon, model):
-    daemon("--spamd", postfix.spamd_port, "--no-inbox", "--model", model)
+    address = postfix.site / "spamd.sock" if postfix.way == "socket" else postfix.port
+    door = "--milter" if postfix.way == "milter" else "--spamd"
+    postfix.daemon = daemon(door, address, "--no-inbox", "--model", model)
+    if postfix.way == "socket":
+        shutil.chown(address, group="mail")
+    postfix.reconnect()
     return postfix
 
 
+@ways("milter", "spamc", "socket")
 def test_mail_is_marked_and_otherwise_unchanged(server):
     body = f"{SPAM_TEXT}\n.\n..\nFrom here \n\n당첨\n\n".encode()
     spam = server.deliver(mail(body, "Content-Type: text/plain; charset=utf-8"))
@@ -178,6 +213,7 @@ def test_the_sieve_rule_files_marked_spam(server):
         assert server.folder_of_last() == folder
 
 
+@ways("spamc")
 def test_each_recipient_of_one_mail_gets_their_own_corrections(server):
     def issue(number):
         return delivered(f"{SPAM_TEXT} {number}", envelope=None)
@@ -209,4 +245,65 @@ def test_while_flagger_is_down_mail_arrives_as_it_was_sent(postfix):
         ("X-Spam-Flag", "NO"),
     ]
     assert arrived.get_payload() == body
-    wait_until(lambda: "relay=flagger" in (postfix.site / "postfix.log").read_text(), 10)
+    tried = "connect to Milter service" if postfix.way == "milter" else "relay=flagger"
+    wait_until(lambda: tried in postfix.log(), 10)
+
+
+def test_a_raw_korean_subject_reaches_an_lmtp_server_without_smtputf8(server):
+    socket = server.site / "home/lmtp"
+    sink = subprocess.Popen(["/usr/sbin/smtp-sink", "-u", "nobody", "-L", f"unix:{socket}", "5"])
+    try:
+        wait_until(socket.exists)
+        socket.chmod(0o666)
+        raw = mail(CLEAN_TEXT, subject="회의 자료").replace(b"\n", b"\r\n")
+        server.client.sendmail("sender@example.com", "lmtp@example.org", raw)
+        assert wait_until(lambda: re.findall(r"/lmtp\[.*status=(\w+)", server.log())) == ["sent"]
+    finally:
+        sink.kill()
+        sink.wait()
+
+
+@ways("milter")
+def test_the_milter_gives_the_verdict_of_check(server, model):
+    forged = ["X-Spam-Flag: NO", "X-Flagger-Verdict: clean", "x-spam-flag:\n NO"]
+    for raw in [*MAILS[:2], *MAILS[3:], mail(SPAM_TEXT, *forged)]:
+        arrived = server.deliver(raw.replace(b"\r\n", b"\n"))
+        (record,) = checked(model, (server.site / "last.eml").read_bytes())
+        assert arrived.get_all("X-Flagger-Verdict") == [record["verdict"]]
+        assert float(arrived["X-Flagger-Score"]) == pytest.approx(record["score"], abs=1e-4)
+    assert arrived.get_all("X-Spam-Flag") == ["YES"]
+
+
+@ways("milter")
+def test_the_milter_applies_a_single_recipients_corrections(server):
+    first, second = (delivered(f"{SPAM_TEXT} {n}", envelope=None) for n in ("one", "two"))
+    assert server.deliver(first, "bounce@shop.example")["X-Spam-Flag"] == "YES"
+    teach("clean", (server.site / "last.eml").read_bytes(), "ann@example.org")
+    assert "X-Spam-Flag" not in server.deliver(second, "bounce@shop.example")
+    assert server.deliver(second, "bounce@evil.example")["X-Spam-Flag"] == "YES"
+
+
+@ways("milter")
+def test_the_milter_holds_or_rejects_when_told_to(postfix, daemon, model):
+    Path("config.yaml").write_text(f"milter: {postfix.port}\nmilter_hold: 0.9\nmodel: {model}")
+    running = daemon()
+    postfix.reconnect()
+    spam = mail(SPAM_TEXT).replace(b"\n", b"\r\n")
+    postfix.client.sendmail("sender@example.com", "ann@example.org", spam)
+    assert len(list(postfix.site.glob("queue/hold/*"))) == 1
+
+    Path("config.yaml").write_text(Path("config.yaml").read_text() + "\nmilter_reject: 0.9")
+    running.send(signal.SIGHUP)
+    running.wait_for("reloaded")
+    with pytest.raises(smtplib.SMTPDataError, match=r"550.*5\.7\.1"):
+        postfix.client.sendmail("sender@example.com", "ann@example.org", spam)
+    assert postfix.deliver(mail(CLEAN_TEXT))["X-Flagger-Verdict"] == "clean"
+
+
+@ways("milter")
+def test_the_milter_hangs_up_on_other_protocols_and_goes_on(server):
+    for request in b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2O\0", b"\0\0\0\1?", bytes(4):
+        with contextlib.suppress(ConnectionResetError):
+            assert server.daemon.exchange("milter", request, close=False) == b""
+    assert len(server.daemon.events("closed a milter connection")) == 4
+    assert server.deliver(mail(SPAM_TEXT))["X-Spam-Flag"] == "YES"

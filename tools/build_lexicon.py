@@ -19,17 +19,21 @@ FEWEST_FOR_COMMON, MOST_APART = 15, 0.06
 _WORD = re.compile(r"(?<![\w'’])(?![a-z]*\d[a-z]*\d[a-z]*\d)(?=\d*[a-z])[a-z\d]{1,16}(?!\w)")
 _TOGETHER = re.compile("(?=([가-힣])([가-힣]))")
 _APART = re.compile("(?=([가-힣])[^가-힣]{1,3}([가-힣]))")
+# A pair that starts a word this often is a word, though it also spans blanks (시발, and 즉시 발송).
+_STARTING, FEWEST_STARTS, LEAST_STARTS_PER_APART = re.compile(r"(?<!\w)([가-힣])([가-힣])"), 100, 2
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpora", type=Path)
     words, together, apart, sources, english = Counter(), Counter(), Counter(), defaultdict(set), 0
+    starts = Counter()
     for row in read_rows(parser.parse_args().corpora):
         text = row.message.text.decode().lower()
         if pairs := set(_TOGETHER.findall(text)):
             together.update(pairs)
             apart.update(set(_APART.findall(text)))
+            starts.update(set(_STARTING.findall(text)))
             continue
         english += 1
         words.update(found := set(_WORD.findall(text)))
@@ -41,7 +45,8 @@ def main() -> None:
             lines[max(1, min(round(math.log2(english / count)), HIGHEST_COST))].append(word)
     for pair, count in together.items():
         if count >= 3:
-            cost = TIGHT if apart[pair] <= MOST_APART * count else LOOSE
+            is_word = starts[pair] >= max(FEWEST_STARTS, LEAST_STARTS_PER_APART * apart[pair])
+            cost = TIGHT if is_word or apart[pair] <= MOST_APART * count else LOOSE
             lines[cost if count >= FEWEST_FOR_COMMON else RARE].append(PAIR + "".join(pair))
     costs = range(1, HIGHEST_COST + 1)
     FILE.write_text("".join(" ".join(sorted(lines[cost])) + "\n" for cost in costs), "utf-8")

@@ -103,6 +103,33 @@ def broker[Command: Callable[..., Any]](command: Command) -> Command:
     return url(prefixes(command))
 
 
+def imap_account[Command: Callable[..., Any]](command: Command) -> Command:
+    """Add the flags that say how to use an IMAP account. Each is one of its settings."""
+    for option in (
+        click.option("--imap-junk", metavar="FOLDER", help="The Junk folder, if it is not found."),
+        click.option("--imap-oauth", is_flag=True, help="The password is an OAuth token."),
+        click.option("--imap-password-command", metavar="COMMAND", help="It prints the password."),
+        click.option(
+            "--imap-password-file",
+            type=PATH,
+            metavar="FILE",
+            help="It holds the password. Default: $FLAGGER_IMAP_PASSWORD does.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def take_imap_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove the flags of an IMAP account, and return the settings that they give."""
+    given = {name: flags.pop(name) for name in list(flags) if name.startswith("imap_")}
+    return {
+        name.removeprefix("imap_"): str(value.absolute()) if isinstance(value, Path) else value
+        for name, value in given.items()
+        if value
+    }
+
+
 publish = click.option(
     "--publish", is_flag=True, help="Then hand the model to the broker's workers."
 )

@@ -4,15 +4,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from flagger.cli import options
-from flagger.config import load_config
+from flagger.config import Config, load_config
 from flagger.daemon.signals import Signals
 from flagger.servers.addresses import parse_address
 lazy from flagger.cli.terminal import warn
 lazy from flagger.daemon.main import RunMode, run
 lazy from flagger.daemon.service import Service
 lazy from flagger.judge.live import load_judge
+lazy from flagger.sources.imap.account import accounts, settings_for
 
 
 def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
@@ -23,7 +25,7 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
 @click.command("run")
 @click.option("--inbox", type=options.PATH, metavar="DIR", help="A plain folder or a Maildir.")
 @click.option("--stdin", is_flag=True, help="Read lines from stdin in place of an inbox.")
-@click.option("--no-inbox", is_flag=True, help="Only answer --spamd and --http.")
+@click.option("--no-inbox", is_flag=True, help="Only answer --spamd, --milter and --http.")
 @click.option("--queues", type=options.PATH, metavar="DIR", help="Where messages go.")
 @click.option("--once", is_flag=True, help="Drain what is there, then exit.")
 @click.option("--format", type=click.Choice(options.LINE_FORMATS), help="What a line on stdin is.")
@@ -35,6 +37,17 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     metavar="ADDRESS",
     help="Answer spamc and mail servers on this port, host:port or Unix socket.",
 )
+@click.option(
+    "--milter", callback=_address, metavar="ADDRESS", help="Answer Postfix or Sendmail as a milter."
+)
+@click.option(
+    *("--imap", "urls"),
+    multiple=True,
+    metavar="URL",
+    help="Move new spam to Junk in this account: imaps://LOGIN@HOST. Repeatable.",
+)
+@options.imap_account
+@click.option("--imap-backlog", is_flag=True, help="Also sort the mail from before the first run.")
 @click.option("--allow-tell", is_flag=True, default=None, help="Let spamc teach.")
 @click.option(
     "--http",
@@ -59,22 +72,37 @@ def command(
     dry_run: bool,
     check: bool,
     cursor_file: Path | None,
+    urls: tuple[str, ...],
     config: Path | None,
     **flags: Any,
 ) -> None:
-    """Route each message from an inbox, stdin or a broker to its queue, and answer clients."""
-    if stdin + no_inbox + bool(flags["inbox"]) + bool(flags["redis"]) > 1:
-        raise click.UsageError("give one of --inbox, --stdin, --redis and --no-inbox")
+    """Route each message from an inbox, a mailbox, stdin or a broker, and answer clients."""
+    if stdin + no_inbox + bool(flags["inbox"]) + bool(flags["redis"]) + bool(urls) > 1:
+        raise click.UsageError("give one of --inbox, --imap, --stdin, --redis and --no-inbox")
     if dry_run and flags["redis"]:
-        raise click.UsageError("--dry-run goes with an inbox or --stdin")
+        raise click.UsageError("--dry-run goes with an inbox, --imap or --stdin")
     if not stdin and (cursor_file or flags["suppress_repeats"]):
         raise click.UsageError("--cursor-file and --suppress-repeats go with --stdin")
-    if (once or dry_run) and (no_inbox or flags["spamd"] or flags["http"]):
+    if (once or dry_run) and (no_inbox or flags["spamd"] or flags["milter"] or flags["http"]):
         raise click.UsageError("--once and --dry-run answer no clients")
+    read_config = partial(_with_accounts, config, urls, options.take_imap_flags(flags), flags)
     if check:
-        load_judge(load_config(config, **flags), warn)
+        load_judge(read_config(), warn)
         return
     signals = Signals()  # before the slow imports, so that an early SIGHUP is not fatal
+    mode = RunMode(stdin, bool(flags["inbox"]), bool(urls), no_inbox, once, cursor_file)
+    run(Service(read_config, signals, dry_run), mode)
 
-    service = Service(partial(load_config, config, **flags), signals, dry_run)
-    run(service, RunMode(stdin, bool(flags["inbox"]), no_inbox, once, cursor_file))
+
+def _with_accounts(
+    file: Path | None, urls: tuple[str, ...], changes: dict[str, Any], flags: dict[str, Any]
+) -> Config:
+    config = load_config(file, **flags)
+    if not (urls or config.settings.imap):
+        if changes:
+            raise click.UsageError("the flags that start with --imap- go with an IMAP account")
+        return config
+    listed = [replace(settings_for(config, url), url=url) for url in urls] or config.settings.imap
+    imap = tuple(replace(each, **changes) for each in listed)
+    accounts(config := Config(replace(config.settings, imap=imap), config.file))  # to check them
+    return config

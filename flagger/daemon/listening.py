@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from flagger.daemon.service import Service
 from flagger.errors import import_extra
-from flagger.servers import addresses, spamd
+from flagger.servers import addresses, milter, spamd
 from flagger.servers.batcher import RequestBatcher
 from flagger.servers.connections import Connections, Server
 lazy from flagger.servers.metrics import Metrics
@@ -34,6 +34,10 @@ def listening(service: Service) -> Iterator[None]:
 
         if config.settings.spamd:
             add("spamd", config.settings.spamd, lambda on: spamd.Spamd(batcher, connections, on))
+        if config.settings.milter:
+            add(
+                "milter", config.settings.milter, lambda on: milter.Milter(batcher, connections, on)
+            )
         if config.settings.http:
             import_extra("aiohttp", "--http")
             import_extra("prometheus_client", "--http")

@@ -25,6 +25,9 @@ lazy from flagger.redis.connection import shards
 lazy from flagger.redis.entries import StreamSink
 lazy from flagger.redis.following import Follower
 lazy from flagger.redis.source import StreamSource
+lazy from flagger.sinks.junk import JunkSink
+lazy from flagger.sources.imap.account import accounts
+lazy from flagger.sources.imap.source import ImapSource
 lazy from flagger.sources.inbox.source import InboxSource
 lazy from flagger.sources.stdin import StdinSource
 
@@ -34,6 +37,7 @@ class RunMode(NamedTuple):
 
     stdin: bool
     inbox: bool
+    imap: bool
     no_inbox: bool
     once: bool
     cursor_file: Path | None
@@ -43,9 +47,11 @@ def run(service: Service, mode: RunMode) -> None:
     """Serve until a signal says stop, or until a source ends."""
     settings = service.config.settings
     # A one-off run shares its config with the daemon, whose addresses are taken.
-    listens = bool(settings.spamd or settings.http) and not (mode.once or service.dry_run)
+    listens = bool(settings.spamd or settings.milter or settings.http) and not (
+        mode.once or service.dry_run
+    )
     if mode.no_inbox and not listens:
-        raise ConfigError("--no-inbox leaves nothing to do without --spamd or --http")
+        raise ConfigError("--no-inbox leaves nothing to do without --spamd, --milter or --http")
     with contextlib.ExitStack() as stack:
         if listens:
             stack.enter_context(listening(service))
@@ -55,10 +61,21 @@ def run(service: Service, mode: RunMode) -> None:
 
 def _sources_and_sinks(service: Service, mode: RunMode, listens: bool) -> list[tuple[Source, Sink]]:
     config, settings = service.config, service.config.settings
-    if settings.redis and not (mode.stdin or mode.inbox or mode.no_inbox or service.dry_run):
+    is_named = mode.stdin or mode.inbox or mode.imap or mode.no_inbox
+    if settings.redis and not (is_named or service.dry_run):
         return _streams(service, mode.once)
+    mailboxes: list[tuple[Source, Sink]] = []
+    if settings.imap and (mode.imap or not is_named):
+        sink = LogSink() if service.dry_run else JunkSink(service.meter)
+        mailboxes = [(ImapSource(each, service.dry_run), sink) for each in accounts(config)]
+    return mailboxes + ([] if mode.imap else _queued(service, mode, listens or bool(mailboxes)))
+
+
+def _queued(service: Service, mode: RunMode, has_other_work: bool) -> list[tuple[Source, Sink]]:
+    """Return the inbox or stdin, with the queues."""
+    config, settings = service.config, service.config.settings
     has_inbox = settings.inbox != Settings().inbox or config.inbox.exists()
-    if mode.no_inbox or (listens and not has_inbox and not mode.stdin):
+    if mode.no_inbox or (has_other_work and not has_inbox and not mode.stdin):
         service.keep_queues(create=False)
         return []
     queues = QueueSink(lambda: service.queues, service.meter, service.is_stopping)

@@ -11,7 +11,7 @@ from flagger.decode.containers import COMPRESSED, decompressed
 from flagger.decode.lines import BLOCK_BYTES, read_blocks
 from flagger.errors import Unreadable
 
-_VERDICT_HEADER = re.compile(rb"x-(?:flagger|spam)(?:-|[ \t]*:)", re.IGNORECASE)
+VERDICT_HEADER = re.compile(rb"x-(?:flagger|spam)(?:-|[ \t]*:)", re.IGNORECASE)
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[!-9;-~]+[ \t]*:")
 
 
@@ -53,7 +53,7 @@ def _other_headers(mail: IO[bytes]) -> Iterator[bytes]:
         # Some mail readers end a line at a bare CR.
         for piece in line.splitlines(keepends=True):
             if previous.endswith((b"\r", b"\n")) and not piece.startswith((b" ", b"\t")):
-                dropping = bool(_VERDICT_HEADER.match(piece))
+                dropping = bool(VERDICT_HEADER.match(piece))
                 well_formed &= bool(_HEADER.match(piece))
                 if dropping and not well_formed:
                     # Some readers take this for the body by now, so it is disarmed and kept.

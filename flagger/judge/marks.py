@@ -61,6 +61,10 @@ class Marks:
             "X-Spam-Status": f"{'Yes' if self.is_spam else 'No'}, {points} tests={self.symbols}",
         }
 
+    def headers_as_spamd(self) -> dict[str, str]:
+        """Give `X-Spam-Flag` to spam alone, since some rules only test that it exists."""
+        return {n: v for n, v in self.headers().items() if self.is_spam or n != "X-Spam-Flag"}
+
 
 def recipient(name: str | None, warn: Callable[[str], object]) -> str:
     """Return the user whose mail it is, or no user if the name cannot be one.

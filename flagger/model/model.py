@@ -25,6 +25,8 @@ lazy from flagger.model.neighbours import NeighbourScorer
 # A suspicion that is held back rests this far below the cut in log odds, where it is `unsure`.
 _SUSPICION_BELOW_CUT = 1.0
 _FOREIGN_COVERAGE = 0.6
+# Windows and length may change a verdict. Past that they count for little, as they spoil ranking.
+_SHARE_PAST_CUT = 0.1
 # A window pays this much in log odds for there being e times as many.
 _WINDOW_STEP = 0.7
 
@@ -72,9 +74,17 @@ def excess_length(tokens: Ints, usual: int) -> Doubles:
     return excess
 
 
+def discounted(logits: Doubles, discounts: Doubles, cut: float) -> Doubles:
+    """Take a discount off log odds, but only until they are safely below the cut."""
+    floor = cut - _SUSPICION_BELOW_CUT
+    least = np.minimum(logits, floor + _SHARE_PAST_CUT * np.minimum(logits - floor, 1))
+    return np.maximum(logits - discounts, least)
+
+
 def with_windows(logits: Doubles, windows: Doubles, cuts: Sequence[float]) -> Doubles:
-    """Let a window decide where it gives a label. Otherwise the whole text is the better guide."""
-    return np.where(windows > np.array(cuts), np.maximum(logits, windows), logits)
+    """Let a window give a label, but only just. The whole text is the better guide to how sure."""
+    leads = windows - np.array(cuts)
+    return np.where(leads > 0, np.maximum(logits, cuts + _SHARE_PAST_CUT * leads), logits)
 
 
 class Margins(NamedTuple):
@@ -227,7 +237,9 @@ class Model:
         logits = metadata.calibration.logits(margins)
         for column, each in enumerate(self._long_texts):
             if each.discount:
-                logits[:, column] -= each.discount * excess_length(scored.tokens, each.usual_tokens)
+                excess = excess_length(scored.tokens, each.usual_tokens)
+                cut = metadata.thresholds.logits(metadata.labels)[column]
+                logits[:, column] = discounted(logits[:, column], each.discount * excess, cut)
         if metadata.least_coverage:
             self._limit_the_starter(logits, scored)
         if metadata.labels_compete and size > 1:

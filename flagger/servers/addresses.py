@@ -5,8 +5,11 @@ import ipaddress
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+lazy import asyncio
+
+lazy import structlog
 
 from flagger.errors import ConfigError, FlaggerError
 
@@ -70,3 +73,26 @@ def is_local(listener: socket.socket) -> bool:
     """Whether only this machine can reach it."""
     is_unix = listener.family == socket.AF_UNIX
     return is_unix or ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+class Clients:
+    """Says who may use a protocol that has no passwords: this machine, and these networks."""
+
+    def __init__(self, listener: socket.socket, networks: Sequence[str]) -> None:
+        self._is_local, self._log = is_local(listener), structlog.get_logger()
+        try:
+            self._networks = [ipaddress.ip_network(each, strict=False) for each in networks]
+        except ValueError as error:
+            raise ConfigError(f"spamd_clients: {error}") from None
+        if not self._is_local and not networks:
+            self._log.warning("only this machine may ask until spamd_clients names a network")
+
+    def admit(self, transport: asyncio.BaseTransport) -> bool:
+        """Tell whether a connection may ask, and log one that may not."""
+        if self._is_local:
+            return True
+        peer = ipaddress.ip_address(transport.get_extra_info("peername")[0])
+        if peer.is_loopback or any(peer in network for network in self._networks):
+            return True
+        self._log.warning("refused a client that is not in spamd_clients", client=str(peer))
+        return False

@@ -21,8 +21,9 @@ from flagger.decode.containers import COMPRESSED
 from flagger.errors import Unreadable
 from flagger.judge.judge import Judge
 from flagger.judge.verdicts import Verdict
-from flagger.message import CLEAN, UNSURE, Message
+from flagger.message import CLEAN, FAILED, UNSURE, Message
 from flagger.sinks.folders import Queues
+from flagger.sinks.log import message_id
 from flagger.sinks.sink import Meter
 from flagger.workers import WorkerDied, Workers
 
@@ -67,6 +68,23 @@ class Answer(NamedTuple):
     judge: Judge
     messages: Messages
     verdicts: list[Verdict]
+
+
+def log_check(transport: asyncio.BaseTransport, user: str, answer: Answer, **more: object) -> None:
+    """Log enough to find a mail in the mail server's log, and none of its text."""
+    (message,), (decided,) = answer.messages, answer.verdicts
+    peer = transport.get_extra_info("peername")
+    # A line costs about a tenth of a check.
+    (log.debug if decided.verdict == CLEAN else log.info)(
+        "checked",
+        message_id=message_id(message) if isinstance(message, Message) else None,
+        user=user or None,
+        client=peer[0] if isinstance(peer, tuple) else "unix",
+        verdict=decided.verdict,
+        score=None if decided.verdict == FAILED else decided.score,
+        model=answer.judge.model.metadata.id,
+        **dict([decided.note] if decided.note else []) | more,
+    )
 
 
 def weight(body: bytes) -> int:

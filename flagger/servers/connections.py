@@ -5,7 +5,7 @@ import contextlib
 import resource
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import structlog
@@ -53,6 +53,7 @@ class Connections:
     def __init__(self) -> None:
         self._last_headway: dict[Any, float] = {}
         """By transport, the stalest first."""
+        self._patience: dict[Any, float] = {}
         self._held_bytes = 0
         self._asking: dict[Any, bool] = {}
         """The transports with a request under way, and whether they have sent all they will."""
@@ -95,6 +96,28 @@ class Connections:
 
     def closed(self, transport: Any) -> None:
         self._last_headway.pop(transport, None)
+        self._patience.pop(transport, None)
+
+    def be_patient(self, transport: Any, seconds: float) -> None:
+        """Let a connection stay silent for this long."""
+        self._patience[transport] = seconds
+
+    def hold(self, more: int, size: int) -> bool:
+        """Count more bytes of a request, which now has `size`. Tell whether there is room."""
+        self._held_bytes += more
+        return size <= _SMALL_BODY_BYTES or self._held_bytes <= _ROOM_BYTES
+
+    @contextlib.contextmanager
+    def answering(self, transport: Any) -> Iterator[None]:
+        """Keep a connection, and the server, open until the block has answered its request."""
+        self._asking[transport] = False
+        self.headway(transport)
+        try:
+            yield
+        finally:
+            if self._asking.pop(transport, False):
+                asyncio.get_running_loop().call_soon(transport.close)
+            self.headway(transport)
 
     def half_closed(self, transport: Any, turns: int = _TURNS_TO_START) -> None:
         """Close it, but only after answering any request that it has sent."""
@@ -111,9 +134,10 @@ class Connections:
 
     def _cut_stale(self) -> None:
         # The grace lets a protocol send its own timeout first.
-        cutoff = time.monotonic() - PATIENCE_SECONDS - _GRACE_SECONDS
-        for transport in [t for t, last in self._last_headway.items() if last < cutoff]:
-            self._cut(transport)
+        now = time.monotonic() - _GRACE_SECONDS
+        for transport, last in list(self._last_headway.items()):
+            if last < now - self._patience.get(transport, PATIENCE_SECONDS):
+                self._cut(transport)
 
     def _cut(self, transport: Any) -> None:
         self.closed(transport)
@@ -132,16 +156,14 @@ class Connections:
             raise too_large()
         wanted = limits.MESSAGE_BYTES + 1 if length is None else length
         pieces, size = [], 0
-        self._asking[transport] = False
-        self.headway(transport)
-        try:
+        with self.answering(transport), contextlib.ExitStack() as stack:
+            stack.callback(lambda: self.hold(-size, 0))
             try:
                 async with asyncio.timeout(None if has_arrived else PATIENCE_SECONDS):
                     while size < wanted and (piece := await read(min(wanted - size, limits.MIB))):
                         pieces.append(piece)
                         size += len(piece)
-                        self._held_bytes += len(piece)
-                        if size > _SMALL_BODY_BYTES and self._held_bytes > _ROOM_BYTES:
+                        if not self.hold(len(piece), size):
                             raise Refusal(503, "too many large requests at once; try again")
             except TimeoutError:
                 raise too_slow() from None
@@ -151,11 +173,6 @@ class Connections:
             whole = b"".join(pieces)
             pieces.clear()
             yield whole
-        finally:
-            self._held_bytes -= size
-            if self._asking.pop(transport, False):
-                asyncio.get_running_loop().call_soon(transport.close)
-            self.headway(transport)
 
 
 def _raise_descriptor_limit() -> int:

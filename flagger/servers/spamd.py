@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import io
-import ipaddress
 import os
 import re
 import socket
@@ -20,10 +19,10 @@ from flagger.decode.files import read_bytes
 from flagger.errors import ConfigError, DataError, Refusal, Unreadable
 from flagger.judge.marking import marked
 from flagger.judge.marks import REQUIRED_POINTS, Marks, recipient
-from flagger.message import CLEAN, EVERYONE, FAILED, SPAM, Message, user_name
+from flagger.message import CLEAN, EVERYONE, SPAM, Message, user_name
 from flagger.model.explain import explain
-from flagger.servers.addresses import is_local
-from flagger.servers.batcher import Answer, RequestBatcher, weight
+from flagger.servers.addresses import Clients
+from flagger.servers.batcher import Answer, RequestBatcher, log_check, weight
 from flagger.servers.connections import (
     PATIENCE_SECONDS,
     Connections,
@@ -40,7 +39,6 @@ _FIRST_LINE = re.compile(
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _MOST_HEADERS = 100
 _REPORTED_CLUES = 10
-_LOGGED_ID_CHARS = 250
 # spamc always names a user, by default the account that it runs as. These two are no mailboxes.
 _NO_USERS = "root", "nobody"
 _EXIT_CODES = {
@@ -73,14 +71,7 @@ class Spamd:
     ) -> None:
         self._batcher = batcher
         self._connections = connections
-        self._is_local = is_local(listener)
-        clients = batcher.daemon.config.settings.spamd_clients
-        try:
-            self._networks = [ipaddress.ip_network(network, strict=False) for network in clients]
-        except ValueError as error:
-            raise ConfigError(f"spamd_clients: {error}") from None
-        if not self._is_local and not clients:
-            log.warning("only this machine may ask spamd until spamd_clients names a network")
+        self._clients = Clients(listener, batcher.daemon.config.settings.spamd_clients)
 
     async def start(self) -> Callable[[], asyncio.Protocol]:
         return lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._converse)
@@ -128,15 +119,12 @@ class Spamd:
                 message = await batcher.read(partial(read_bytes, mail), size)
                 answer = await batcher.ask("spamd", [message], size, user, started)
                 writer.write(await batcher.run(lambda: _reply(request, mail, answer), size))
-                _log_check(writer, user, answer)
+                log_check(writer.transport, user, answer)
             await writer.drain()
 
     def _admit(self, writer: asyncio.StreamWriter, request: _Request) -> None:
-        if not self._is_local:
-            peer = ipaddress.ip_address(writer.get_extra_info("peername")[0])
-            if not peer.is_loopback and not any(peer in network for network in self._networks):
-                log.warning("refused a client that is not in spamd_clients", client=str(peer))
-                raise Refusal(403, "this client is not in spamd_clients")
+        if not self._clients.admit(writer.transport):
+            raise Refusal(403, "this client is not in spamd_clients")
         if request.command == "TELL" and not self._batcher.daemon.config.settings.allow_tell:
             raise Refusal(501, "TELL is off; start flagger with --allow-tell")
 
@@ -210,24 +198,6 @@ class _Inflating:
         raise Refusal(400, "the body is not whole zlib data")
 
 
-def _log_check(writer: asyncio.StreamWriter, user: str, answer: Answer) -> None:
-    """Enough to find the mail in the mail server's log, and none of its text."""
-    (message,), (decided,) = answer.messages, answer.verdicts
-    ids = message.origin.headers.get("message-id") if isinstance(message, Message) else None
-    peer = writer.get_extra_info("peername")
-    # A line costs about a tenth of a check.
-    (log.debug if decided.verdict == CLEAN else log.info)(
-        "checked",
-        message_id=ids[0].strip()[:_LOGGED_ID_CHARS] if ids else None,
-        user=user or None,
-        client=peer[0] if isinstance(peer, tuple) else "unix",
-        verdict=decided.verdict,
-        score=None if decided.verdict == FAILED else decided.score,
-        model=answer.judge.model.metadata.id,
-        **dict([decided.note] if decided.note else []),
-    )
-
-
 def _reply(request: _Request, mail: bytes, answer: Answer) -> bytes:
     command, marks = request.command, Marks(answer.judge, answer.verdicts[0])
     verdict = f"Spam: {marks.is_spam} ; {marks.points} / {REQUIRED_POINTS}\r\n".encode()
@@ -253,10 +223,7 @@ def _marked(mail: bytes, marks: Marks, only_headers: bool) -> bytes:
     # The client goes on from its own copy's first blank line, so all up to there is sent.
     if only_headers and (blank := _BLANK_LINE.search(mail)):
         mail = mail[: blank.end()]
-    headers = marks.headers()
-    if not marks.is_spam:
-        del headers["X-Spam-Flag"]  # rules made for SpamAssassin may only test that it exists
-    return b"".join(marked(io.BytesIO(mail), headers))
+    return b"".join(marked(io.BytesIO(mail), marks.headers_as_spamd()))
 
 
 def _report(marks: Marks, answer: Answer) -> bytes:

@@ -3,10 +3,12 @@
 import numpy as np
 import structlog
 
-from flagger.message import CLEAN, UNSURE
+from flagger.message import CLEAN, UNSURE, Message
 from flagger.sinks.sink import Judged, Write
 
 log = structlog.get_logger()
+
+_LOGGED_ID_CHARS = 250
 
 
 class LogSink:
@@ -29,3 +31,9 @@ def log_batch(judged: Judged) -> None:
         level = log.info if counts.keys() - {CLEAN, UNSURE} else log.debug
         highest, id = float(np.nan_to_num(verdicts.scores).max()), judged.loan.name
         level("routed batch", id=id, verdicts=counts, score=highest, model=verdicts.model_id)
+
+
+def message_id(message: Message) -> str | None:
+    """Return a mail's Message-ID, as it is logged."""
+    ids = message.origin.headers.get("message-id")
+    return ids[0].strip()[:_LOGGED_ID_CHARS] if ids else None

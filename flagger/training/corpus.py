@@ -106,6 +106,10 @@ def parse_source(spec: str, base: Path, options: ReadOptions, renames: dict[str,
     label, equals, path = spec.partition("=")
     if not equals or (base / spec).exists():
         label, path = "", spec
+    if path.lower().startswith(("imap://", "imaps://")):
+        raise DataError(
+            "only `flagger retrain URL` reads an IMAP account; it keeps a copy for later"
+        )
     absolute = os.path.abspath(base / os.path.expanduser(path))
     return Source(absolute, label or None, options, renames)
 

@@ -15,7 +15,7 @@ from flagger.message import Message
 from flagger.model.decision import probabilities
 from flagger.model.kernel import Doubles
 from flagger.model.metadata import NEVER, LongTexts, log_odds
-from flagger.model.model import Model, excess_length, with_windows
+from flagger.model.model import Model, discounted, excess_length, with_windows
 from flagger.training.thresholds import TAIL_STEP, false_positive_rate, level_passed, upper_cut
 
 FEWEST_CLEAN = 20
@@ -78,7 +78,8 @@ def _choose(
     leads, excess = joined.whole[:, column] - log_odds(cut), excess_length(joined.tokens, usual)
     enough = (d for d in _DISCOUNTS if np.mean(leads > d * excess) <= _SHARE * joined_rate)
     discount = float(next(enough, _DISCOUNTS[-1]))
-    whole = alone.whole[:, column] - discount * excess_length(alone.tokens, usual)
+    discounts = discount * excess_length(alone.tokens, usual)
+    whole = discounted(alone.whole[:, column], discounts, log_odds(cut))
 
     windows = alone.windows[:, column]
     # The joins repeat their messages, and so show no more of the tail than those do.
