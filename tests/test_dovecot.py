@@ -59,7 +59,7 @@ service imap-login {{
     port = {port}
   }}
 }}
-!include {site}/sieve/95-flagger.conf
+!include {site}/sieve/95-flagger-2.3.conf
 """
 
 # Dovecot runs no mail process as root, and Python and the code may lie in a folder that only root

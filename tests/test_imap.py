@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import sys
 import time
@@ -16,13 +17,16 @@ from support import (
     SPAM_TEXT,
     checked,
     flagger,
+    records,
     taught,
     wait_until,
     with_fault,
 )
+from test_parity import MAILS, answers
 
 pytestmark = pytest.mark.skipif(not IS_AVAILABLE, reason="needs dovecot-imapd, and root")
 
+GUIDE = ROOT / "docs/imap.md"
 ANN = "ann@example.org"
 SERVERS = {
     "modern": "",
@@ -93,6 +97,13 @@ def test_idle_tells_of_new_mail_and_the_starter_needs_no_config(server, daemon):
         server.add(b"Received: by %d\r\n" % count + lottery)
         wait_until(lambda: server.count("Junk") == count, 20)  # noqa: B023
     assert running.stop() == 0
+
+
+def test_a_mail_gets_the_verdict_of_check(server, model):
+    mails = [server.add(raw) for raw in MAILS]
+    events = records(sort(server, "--dry-run", "--imap-backlog"))
+    found = [event for event in events if event["event"] == "would route"]
+    assert answers(found) == answers(checked(model, *mails))
 
 
 def test_what_the_owner_marked_as_deleted_is_never_expunged(start):
@@ -313,3 +324,28 @@ def test_a_second_daemon_on_one_account_is_refused(server, daemon):
     running.send(signal.SIGHUP)
     server.add(spam())
     wait_until(lambda: server.count("Junk"))
+
+
+def test_the_guides_config_and_the_user_units_work_together(server, daemon):
+    flagger("init", "home/.config/flagger")
+    config = Path("home/.config/flagger/config.yaml")
+    shown = re.search(r"```yaml\n(.*?)  - url: imaps://bob", GUIDE.read_text(), re.DOTALL)[1]
+    shown = re.sub(r"imaps://\S+", server.url(), shown)
+    config.write_text(config.read_text().replace("imap: []", shown))
+    config.with_name("ann.password").write_text(PASSWORD + "\n")
+    (_, *run), retrain = (
+        re.search("ExecStart=(.*)", (ROOT / "deploy/user" / name).read_text())[1]
+        .replace("%h", "home")
+        .split()[1:]
+        for name in ("flagger-imap.service", "flagger-retrain.service")
+    )
+    flagger(*retrain)
+    flagger("run", "--once", *run)
+    running = daemon(*run, command=HURRIED)
+    for name in "lottery-award", "trip-photos":
+        server.add((ROOT / f"data/samples/mail-{name}.eml").read_bytes())
+    running.wait_for("junked")
+    server.move(wait_until(server.holds)[0], "INBOX", "Junk")
+    running.wait_for("learned")
+    flagger(*retrain)
+    assert taught("--config", config) == [(ANN, "spam")]

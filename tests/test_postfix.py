@@ -302,7 +302,7 @@ def test_the_milter_holds_or_rejects_when_told_to(postfix, daemon, model):
 
 @ways("milter")
 def test_the_milter_hangs_up_on_other_protocols_and_goes_on(server):
-    for request in b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2O\0", b"\0\0\0\1?", bytes(4):
+    for request in b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\2O\0", b"\0\0\0\1?", bytes(5):
         with contextlib.suppress(ConnectionResetError):
             assert server.daemon.exchange("milter", request, close=False) == b""
     assert len(server.daemon.events("closed a milter connection")) == 4

@@ -1,4 +1,7 @@
-"""What every source promises, with real processes. A new source adds one class here."""
+"""What every source promises, with real processes. A new source adds one class here.
+
+An IMAP account has no queues, so test_imap.py holds its trials.
+"""
 
 import csv
 import io

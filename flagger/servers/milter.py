@@ -39,6 +39,7 @@ _OPTIONS = sum(_NO_ANSWER.values()) | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DAT
 _LONGEST_PACKET = 2 * limits.MIB
 # An SMTP client may dawdle for this long, and must not get its mail through unchecked by that.
 _PATIENCE_SECONDS = 7200
+_HEAD = struct.Struct(">IB")
 _MACROS = {b"j", b"i", b"{tls_version}"}
 _EXTENSION = re.compile(r"\+[^@]*(?=@)")
 
@@ -72,11 +73,15 @@ class _Mail:
         self.sender = sender
         self.recipients: list[bytes] = []
         self.headers: list[bytes] = []
+        """Each is a name and a value, and both end in a zero byte."""
         self.body: list[bytes] = []
-        self.marks = Counter[bytes]()
-        """Counts the sender's own verdict headers, by lower-case name."""
         self.size = 0
         self.is_refused = False
+
+    def forged_marks(self) -> Counter[bytes]:
+        """Count the sender's own verdict headers, by lower-case name."""
+        names = (each.partition(b"\0")[0] for each in self.headers if each[:1] in b"Xx")
+        return Counter(name.lower() for name in names if VERDICT_HEADER.match(name + b":"))
 
     def user(self) -> str:
         """One verdict serves all recipients, so only a single one's corrections can apply."""
@@ -114,13 +119,13 @@ class _Session(asyncio.Protocol):
         data, start = self._input + data, 0
         self._connections.headway(self._transport)
         try:
-            while not self._answering and len(data) - start >= 4:
-                length = int.from_bytes(data[start : start + 4])
+            while not self._answering and len(data) - start > 4:
+                length, command = _HEAD.unpack_from(data, start)
                 if not 0 < length <= _LONGEST_PACKET:
                     raise Refusal(400, "this is not the milter protocol")
                 if (end := start + 4 + length) > len(data):
                     break
-                self._follow(chr(data[start + 4]), data[start + 5 : end])
+                self._follow(chr(command), data[start + 5 : end])
                 start = end
             self._input = data[start:]
             if len(self._input) > 2 * _LONGEST_PACKET:
@@ -134,11 +139,7 @@ class _Session(asyncio.Protocol):
         mail = self._mail
         match command:
             case "L":
-                name, _, value = data.removesuffix(b"\0").partition(b"\0")
-                if VERDICT_HEADER.match(name + b":"):
-                    mail.marks[name.lower()] += 1
-                blank = b"" if self._options & _LEADING_BLANK else b" "
-                self._keep(mail.headers, b"%s:%s%s\n" % (name, blank, value))
+                self._keep(mail.headers, data)
             case "B":
                 self._keep(mail.body, data)
             case "E":
@@ -202,7 +203,9 @@ class _Session(asyncio.Protocol):
             b"\n\tfor %s" % only if only else b"",
             b"; %s\n" % formatdate().encode(),
         ]
-        return b"".join([*lines, *mail.headers, b"\n", *mail.body])
+        colon = b":" if self._options & _LEADING_BLANK else b": "
+        headers = b"\n".join([each[:-1].replace(b"\0", colon, 1) for each in mail.headers] + [b""])
+        return b"".join([*lines, headers, b"\n", *mail.body])
 
     async def _answer(self) -> None:
         with self._connections.answering(self._transport):
@@ -235,7 +238,7 @@ class _Session(asyncio.Protocol):
         # From the last one down, since each deletion renumbers those after it.
         packets = [
             _packet(b"m", struct.pack(">I", index) + name + b"\0\0")
-            for name, count in mail.marks.items()
+            for name, count in mail.forged_marks().items()
             for index in range(count, 0, -1)
         ]
         blank = " " if self._options & _LEADING_BLANK else ""
