@@ -33,6 +33,24 @@ retention: {}
 #   - {name: wallets, match: '(?i)seed phrase', verdict: flagged}
 rules: []
 
+# Records that name an author become at least unsure in a raid or a flood. A window of 0s turns that off.
+bursts:
+  window: 1m
+  # A raid: near-copies from this many authors.
+  authors: 8
+  # A flood: this many near-copies, or this many posts of any kind, from one author.
+  copies: 10
+  posts: 60
+  # Unset, the usual ones are tried, such as author, user and sender.
+  author_field: null
+
+# The URLs that hear of labels and bursts: http(s):// gets JSON, and others go to Apprise.
+notify: []
+# The verdicts to tell of, in place of every label.
+notify_on: []
+# The least time between two notifications to one URL.
+notify_interval: 1m
+
 # Where to answer spamc and mail servers: a port (on loopback), host:port, or a Unix socket's path.
 spamd: null
 # The networks that may ask there, and at the milter, besides this machine, such as [10.0.0.0/8].

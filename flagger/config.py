@@ -31,6 +31,7 @@ _DURATION = r"^(\d+(?:\.\d+)?) ?([smhd])$"
 Duration = Annotated[str, Meta(pattern=_DURATION, description="a time such as 30s, 5m, 12h or 7d")]
 Address = Annotated[Text, Meta(description="a port, host:port or the path of a Unix socket")]
 Switch = Annotated[bool, Meta(description="true or false")]
+Several = Annotated[int, Meta(ge=2, description="a whole number, 2 or more")]
 SampleSize = Annotated[int, Meta(ge=0, le=20_000, description="a number of messages, 0 to 20000")]
 LineFormat = Literal["lines", "jsonl", "log", "journal"]
 
@@ -68,6 +69,14 @@ class Rule(Section, frozen=True):
     field: Name | None = None
 
 
+class BurstSettings(Section, frozen=True):
+    window: Duration = "1m"
+    authors: Several = 8
+    copies: Several = 10
+    posts: Several = 60
+    author_field: Name | None = None
+
+
 class ImapSettings(Section, frozen=True):
     url: Annotated[Text, Meta(description="a URL such as imaps://ann@imap.example.org")]
     password_file: Place | None = None
@@ -92,6 +101,10 @@ class Settings(Section, frozen=True):
     suppress_repeats: Duration | None = None
     retention: dict[str, Duration] = {}
     rules: tuple[Rule, ...] = ()
+    bursts: BurstSettings = BurstSettings()
+    notify: tuple[Annotated[Text, Meta(description="a URL")], ...] = ()
+    notify_on: tuple[Name, ...] = ()
+    notify_interval: Duration = "1m"
     spamd: Address | None = None
     spamd_clients: tuple[Annotated[Text, Meta(description="a network")], ...] = ()
     allow_tell: Switch = False
@@ -204,6 +217,7 @@ def check_verdict_names(
     labels, cuts = known.difference(FIXED_VERDICTS), settings.thresholds
     for place, names, valid in (
         ("discard", settings.discard, known),
+        ("notify_on", settings.notify_on, known),
         ("retention", settings.retention, known),
         ("thresholds.upper", cuts.upper, labels),
         ("thresholds.priority", cuts.priority, labels),

@@ -56,6 +56,7 @@ def describe(error: Exception) -> str:
 
 
 _EXTRA_OF_MODULE = {
+    "apprise": "notify",
     "gensim": "word2vec",
     "imapclient": "imap",
     "mecab_ko": "korean",

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 from collections import Counter
 from http.client import HTTPException
 from pathlib import Path
@@ -71,6 +72,14 @@ def test_a_decision_moves_and_teaches_and_undo_takes_both_back(server, unsure):
     Path("queues/spam/cur", name).unlink()
     assert server.http("/v1/undo", ticket, True)[0] == 409
     assert server.http("/v1/check", mail(SPAM_TEXT))[1]["correction"]
+
+
+def test_an_undo_does_not_erase_a_colleagues_later_decision(server, unsure):
+    (unsure / "a").write_bytes(mail(SPAM_TEXT))
+    ticket = decide(server, "a", "spam")[1]
+    decide(server, "a", "clean", queue="spam")
+    assert server.http("/v1/undo", ticket, True)[0] == 409
+    assert server.http("/v1/check", mail(SPAM_TEXT))[1]["verdict"] == "clean"
 
 
 def test_a_decision_does_not_apply_to_a_later_file_of_the_same_name(server, unsure):
@@ -192,6 +201,17 @@ def test_the_page_in_a_browser(server, unsure, browser):
     press("j" * 70)
     wait_until(lambda: press("j") or texts(".selected .deciding") == ["lunch"])
     assert len(texts("#messages .card")) == 71
+
+    browser.execute_script("scrollTo(0, 0)")
+    press("r")
+    assert texts("#messages [inert]") + texts("#messages .selected .id") == ["html.eml"]
+    server.send(signal.SIGSTOP)
+    (unsure / "html.eml").unlink()
+    press("rr")
+    assert len(texts("#messages [inert]")) == 2
+    server.send(signal.SIGCONT)
+    wait_until(lambda: len(texts("#messages .card")) == 69)
+    assert "no such message" in texts("#problems p")[0]
 
     press("/")
     press("viagra")

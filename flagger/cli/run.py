@@ -14,6 +14,7 @@ lazy from flagger.cli.terminal import warn
 lazy from flagger.daemon.main import RunMode, run
 lazy from flagger.daemon.service import Service
 lazy from flagger.judge.live import load_judge
+lazy from flagger.sinks.endpoints import sender
 lazy from flagger.sources.imap.account import accounts, settings_for
 
 
@@ -48,6 +49,9 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
 )
 @options.imap_account
 @click.option("--imap-backlog", is_flag=True, help="Also sort the mail from before the first run.")
+@click.option(
+    "--notify", multiple=True, metavar="URL", help="Tell it of labels and bursts. Repeatable."
+)
 @click.option("--allow-tell", is_flag=True, default=None, help="Let spamc teach.")
 @click.option(
     "--http",
@@ -87,7 +91,9 @@ def command(
         raise click.UsageError("--once and --dry-run answer no clients")
     read_config = partial(_with_accounts, config, urls, options.take_imap_flags(flags), flags)
     if check:
-        load_judge(read_config(), warn)
+        load_judge(loaded := read_config(), warn)
+        for url in loaded.settings.notify:
+            sender(url)
         return
     signals = Signals()  # before the slow imports, so that an early SIGHUP is not fatal
     mode = RunMode(stdin, bool(flags["inbox"]), bool(urls), no_inbox, once, cursor_file)

@@ -26,6 +26,7 @@ lazy from flagger.redis.entries import StreamSink
 lazy from flagger.redis.following import Follower
 lazy from flagger.redis.source import StreamSource
 lazy from flagger.sinks.junk import JunkSink
+lazy from flagger.sinks.notifications import Notifications
 lazy from flagger.sources.imap.account import accounts
 lazy from flagger.sources.imap.source import ImapSource
 lazy from flagger.sources.inbox.source import InboxSource
@@ -53,6 +54,9 @@ def run(service: Service, mode: RunMode) -> None:
     if mode.no_inbox and not listens:
         raise ConfigError("--no-inbox leaves nothing to do without --spamd, --milter or --http")
     with contextlib.ExitStack() as stack:
+        if settings.notify and not service.dry_run:
+            service.notifications = Notifications(service.config)
+            stack.callback(service.notifications.close)
         if listens:
             stack.enter_context(listening(service))
         pairs = _sources_and_sinks(service, mode, listens)

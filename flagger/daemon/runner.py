@@ -10,9 +10,11 @@ from concurrent import futures
 from typing import NamedTuple
 
 from flagger.config import seconds_in
+from flagger.decode.batch import Decoded
 from flagger.errors import ConfigError, FlaggerError
 from flagger.judge.judge import Judge
 from flagger.judge.repeats import Repeats
+from flagger.judge.verdicts import Verdicts
 from flagger.sinks.sink import Judged, Sink, Write
 from flagger.sources.source import Loan, Source
 from flagger.workers import worker_count
@@ -31,8 +33,11 @@ class Host:
         """Tell whether to finish what is in hand, and take no more."""
         raise NotImplementedError
 
+    def notify(self, decoded: Decoded, verdicts: Verdicts) -> None:
+        """Hear of a batch that is about to be written."""
+
     def opened(self) -> None:
-        """Hear that a source is ready."""
+        """Hear that a source is ready, or has failed in its first try."""
 
     def troubled(self, part: object, error: Exception) -> None:
         """Hear that a part cannot deliver, and will try again."""
@@ -59,7 +64,9 @@ class Runner:
         self._workers = worker_count()
         self._threads = futures.ThreadPoolExecutor(self._workers)
         self._pause = _SHORTEST_PAUSE
-        self._is_open = False
+        self.is_open = False
+        self.is_starting = True
+        """This holds until the first try at opening the source is over."""
         self._failure: FlaggerError | None = None
         window = None if source.can_redeliver else host.current().settings.suppress_repeats
         self._repeats = Repeats(seconds_in(window)) if window else None
@@ -88,17 +95,20 @@ class Runner:
             futures.wait(self._in_hand)
             self._in_hand.clear()
             self.source.release()
-            if self._once or (isinstance(error, ConfigError) and not self._is_open):
+            if self._once or (isinstance(error, ConfigError) and not self.is_open):
                 raise
+            if self.is_starting:
+                self.is_starting = False
+                self._host.opened()
             self._back_off(error)
             return not self.source.is_stopping
 
     def _step(self) -> bool:
         """Lend, deliver or wait, once. Tell whether to go on."""
         source = self.source
-        if not self._is_open:
+        if not self.is_open:
             source.open()
-            self._is_open = True
+            self.is_open, self.is_starting = True, False
             self._host.opened()
         judge = self._host.current()
         loan = source.lend(judge) if len(self._in_hand) <= self._workers else None
@@ -123,7 +133,7 @@ class Runner:
     def _judge(self, loan: Loan, judge: Judge) -> _Ready:
         started = time.perf_counter()
         decoded = loan.decode()
-        judged = Judged(loan, decoded, judge.decide(decoded), started)
+        judged = Judged(loan, decoded, judge.decide(decoded, is_traffic=True), started)
         return _Ready(judged, None if self._repeats else self._sink.prepare(judged))
 
     def _deliver(self, ready: _Ready) -> None:
@@ -131,6 +141,7 @@ class Runner:
         if self._repeats:
             self._write_summaries()
             self._repeats.mute(judged.decoded, judged.verdicts)
+        self._host.notify(judged.decoded, judged.verdicts)
         self._write(write or self._sink.prepare(judged))
         if not self._failure:
             self.source.commit(judged.loan)

@@ -12,15 +12,18 @@ from flagger.config import Config
 from flagger.daemon.runner import Host, Runner
 from flagger.daemon.signals import Signals
 from flagger.daemon.systemd import Notifier
+from flagger.decode.batch import Decoded
 from flagger.errors import FlaggerError, ModelError, describe
 from flagger.judge.judge import Judge
 from flagger.judge.live import LiveJudge
 from flagger.judge.sampling import sampler_for
+from flagger.judge.verdicts import Verdicts
 from flagger.model.model import Model
 from flagger.sinks import delivery, moves
 from flagger.sinks.folders import Queues, expire
 from flagger.sinks.sink import Meter
 from flagger.sources.source import IDLE_SECONDS
+lazy from flagger.sinks.notifications import Notifications
 
 log = structlog.get_logger()
 
@@ -37,6 +40,7 @@ class Service(Host):
         self.signals = signals
         self.notifier = Notifier()
         self.meter = Meter()
+        self.notifications: Notifications | None = None
         self.runners: list[Runner] = []
         self.details: dict[str, str] = {}
         """More for the log line that says it is ready."""
@@ -75,9 +79,15 @@ class Service(Host):
             return "stuck on a batch"
         return None if self._is_ready else "starting"
 
+    def notify(self, decoded: Decoded, verdicts: Verdicts) -> None:
+        if self.notifications:
+            self.notifications.tell(decoded, verdicts)
+
     def opened(self) -> None:
         with self._lock:
-            if self._is_ready:
+            runners = self.runners
+            is_shut = bool(runners) and not any(each.is_open for each in runners)
+            if self._is_ready or is_shut or any(each.is_starting for each in runners):
                 return
             self._is_ready = True
             source = ", ".join(str(runner.source) for runner in self.runners) or None

@@ -32,7 +32,7 @@ _TOO_SHORT_TO_NEST = 2 * limits.JSON_DEPTH
 _LIST_DEPTH = 5  # Telegram's export of every chat has its messages at 3
 _IN_EVERY_VERDICT = frozenset(("verdict", "score", "model", "message"))
 _VERDICT_MEMBERS = _IN_EVERY_VERDICT | {"error", "rule", "correction", "reviewed", "repeats"}
-_VERDICT_MEMBERS |= {"labels", "scores"}
+_VERDICT_MEMBERS |= {"labels", "scores", "burst"}
 # Only tags that cannot hide what they enclose. Any other `<` is a character that someone typed.
 _ELEMENTS = """a abbr article b big blockquote body br center cite code dd del div dl dt em
     figcaption figure font h[1-6] hr html i img ins kbd li mark mx-reply ol p pre s section small

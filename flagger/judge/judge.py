@@ -35,7 +35,9 @@ class Judge:
         settings: Settings,
         corrections: Corrections | None = None,
         sampler: Sampler | None = None,
+        bursts: Stage | None = None,
     ) -> None:
+        self._bursts = bursts
         self.model = model
         self.settings = settings
         self.thresholds = model.metadata.thresholds.overridden(settings.thresholds)
@@ -57,14 +59,16 @@ class Judge:
         ]
         self._stages = [stage for stage in stages if stage]
 
-    def decide(self, decoded: Decoded) -> Verdicts:
-        """Give each message of a batch its verdict."""
+    def decide(self, decoded: Decoded, is_traffic: bool = False) -> Verdicts:
+        """Give each message of a batch its verdict. Only new traffic counts towards bursts."""
         codes, scores, _, label_scores, is_above = self.model.predict(
             decoded.batch, self.thresholds
         )
         verdicts = Verdicts(
             self.model.metadata.id, self.verdict_names, codes, scores, label_scores, is_above
         )
+        if is_traffic and self._bursts:
+            self._bursts(decoded, verdicts)
         for stage in self._stages:
             stage(decoded, verdicts)
         return verdicts

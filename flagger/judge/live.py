@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from flagger.config import Config, check_verdict_names
+from flagger.config import Config, check_verdict_names, seconds_in
 from flagger.errors import FlaggerError, describe
+from flagger.judge.bursts import Bursts
 from flagger.judge.corrections import Corrections
-from flagger.judge.judge import Judge
+from flagger.judge.judge import Judge, Stage
 from flagger.judge.sampling import Sampler
 from flagger.model.file import load_model
 from flagger.model.metadata import live_path
@@ -34,11 +35,15 @@ def load_judge(
 
 
 def _first_judge(
-    config: Config, corrections: Corrections, sampler: Sampler | None, warn: Callable[[str], None]
+    config: Config,
+    corrections: Corrections,
+    sampler: Sampler | None,
+    warn: Callable[[str], None],
+    bursts: Stage | None = None,
 ) -> Judge:
     model = load_model(live_path(config))
     Judge(model, config.settings, corrections).warm_up()  # with no sampler, since it is no traffic
-    judge = Judge(model, config.settings, corrections, sampler)
+    judge = Judge(model, config.settings, corrections, sampler, bursts)
     check_verdict_names(config, judge.verdict_names, warn)
     # Spares the collector numba's many objects, in each pass and at exit.
     gc.freeze()
@@ -115,13 +120,16 @@ class LiveJudge:
             self._lock, self._corrections = before._lock, before._corrections
         else:
             self._lock, self._corrections = threading.Lock(), LiveCorrections(config.examples)
-        self._judge = _first_judge(config, self._corrections.last_read, sampler, warn)
+        settings, corrections = config.settings, self._corrections.last_read
+        has_bursts = seconds_in(settings.bursts.window) and not settings.reads_logs
+        self._bursts = Bursts(settings.bursts).hold if has_bursts else None
+        self._judge = _first_judge(config, corrections, sampler, warn, self._bursts)
         self._pinned_at: float | None = None
 
     def pin(self, model: Model, written: float) -> None:
         """Use this model from now on, whatever the model file holds."""
         with self._lock:
-            judge = Judge(model, self._config.settings, self._corrections.last_read, self._sampler)
+            judge = self._with(model, self._corrections.last_read)
             self._judge, self._pinned_at = judge, written
         self._report(judge)
 
@@ -140,6 +148,9 @@ class LiveJudge:
         has_new_model = not self._pinned_at and self._model_file.may_have_changed()
         return has_new_model or self._corrections.is_behind() or self._lock.locked()
 
+    def _with(self, model: Model, corrections: Corrections) -> Judge:
+        return Judge(model, self._config.settings, corrections, self._sampler, self._bursts)
+
     def _follow(self) -> Judge:
         config, model = self._config, self._judge.model
         try:
@@ -150,7 +161,7 @@ class LiveJudge:
         corrections = self._corrections.current(self._report)
         is_new_model = model is not self._judge.model
         if is_new_model or corrections is not self._judge.corrections:
-            self._judge = Judge(model, config.settings, corrections, self._sampler)
+            self._judge = self._with(model, corrections)
         if is_new_model:
             self._report(self._judge)
         return self._judge

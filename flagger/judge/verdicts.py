@@ -52,6 +52,8 @@ class Verdicts:
     """What else each row's record holds, as JSON."""
     muted: list[int] = field(default_factory=list)
     """The rows that are not written, such as repeats."""
+    bursts: dict[int, int] = field(default_factory=dict)
+    """For each row that is part of a raid or a flood, the size of that so far."""
 
     def overrule(self, row: int, verdict: str, note: tuple[str, object]) -> None:
         """Replace a verdict, and say why."""
@@ -73,7 +75,8 @@ class Verdicts:
         """Describe a row for a log line."""
         score = {} if self.name(row) == FAILED else {"score": float(self.scores[row])}
         note = dict([self.notes[row]]) if row in self.notes else {}
-        return {"verdict": self.name(row), **score, "model": self.model_id, **note}
+        burst = {"burst": self.bursts[row]} if row in self.bursts else {}
+        return {"verdict": self.name(row), **score, "model": self.model_id, **note, **burst}
 
     def name(self, row: int) -> str:
         """Return a row's verdict."""
@@ -139,6 +142,8 @@ class Verdicts:
         all_scores: bool = False,
     ) -> memoryview:
         extras = {row: _member(*note) for row, note in self.notes.items()}
+        for row, size in self.bursts.items():
+            extras[row] = extras.get(row, b"") + b',"burst":%d' % size
         for row, members in self.members.items():
             extras[row] = extras.get(row, b"") + members
         for row, original in (originals or {}).items():

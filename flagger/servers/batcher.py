@@ -17,10 +17,11 @@ import structlog
 
 from flagger.config import Config
 from flagger.decode import limits
+from flagger.decode.batch import Decoded
 from flagger.decode.containers import COMPRESSED
 from flagger.errors import Unreadable
 from flagger.judge.judge import Judge
-from flagger.judge.verdicts import Verdict
+from flagger.judge.verdicts import Verdict, Verdicts
 from flagger.message import CLEAN, FAILED, UNSURE, Message
 from flagger.sinks.folders import Queues
 from flagger.sinks.log import message_id
@@ -52,6 +53,9 @@ class Daemon(Protocol):
         """Whether `current` would take a while."""
 
     def model_age(self) -> float | None: ...
+
+    def notify(self, decoded: Decoded, verdicts: Verdicts) -> None:
+        """Pass a judged batch on to those who are to be told."""
 
     def unready(self) -> str | None:
         """Why it should not be sent work just now."""
@@ -158,7 +162,8 @@ class RequestBatcher:
     def _judge(self, entrance: str, started: float, requests: Sequence[_Request]) -> list[Answer]:
         judge = self.daemon.current()
         messages = [message for request in requests for message in request.messages]
-        verdicts = judge.messages(messages, [user for sent, user in requests for _ in sent])
+        decoded = Decoded.of(messages, [user for sent, user in requests for _ in sent])
+        self.daemon.notify(decoded, verdicts := judge.decide(decoded, is_traffic=True))
         counts, rest = verdicts.counts(), iter(verdicts.each())
         self.daemon.meter.judged(entrance, verdicts, started)
         level = log.info if counts.keys() - {CLEAN, UNSURE} else log.debug

@@ -28,6 +28,7 @@ class _Decided(NamedTuple):
     message: Message | None
     """None if there is nothing in it to learn."""
     taught_before: str | None
+    label: str
 
 
 class Decisions:
@@ -58,7 +59,7 @@ class Decisions:
             raise _gone() from None
         log.info("reviewed", id=id, queue=listing.folder.parent.name, verdict=label)
         ticket = secrets.token_hex(8)
-        self._undoable[ticket] = _Decided(entry, moved, message, taught)
+        self._undoable[ticket] = _Decided(entry, moved, message, taught, label)
         if len(self._undoable) > _REMEMBERED_DECISIONS:
             del self._undoable[next(iter(self._undoable))]
         return ticket
@@ -67,7 +68,10 @@ class Decisions:
         """Returns the message's queue and id."""
         if (decided := self._undoable.get(ticket)) is None:
             raise Refusal(404, "that decision is too old to undo, or was undone already")
-        before, after, message, taught = decided
+        before, after, message, taught, label = decided
+        if message and store.label_of(self._daemon.config.examples, message) != label:
+            del self._undoable[ticket]
+            raise Refusal(409, "somebody has decided otherwise since, so nothing was undone")
         queue = Queue(before.path.parents[1])
         try:
             if find_entry(after.path.parent, after.id) is None:

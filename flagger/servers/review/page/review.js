@@ -46,16 +46,20 @@ function showSignIn(shown) {
   if (shown) $("#token").focus();
 }
 
-function notify(text, isProblem = false) {
+function notify(text) {
   $("#notice").hidden = false;
-  $("#notice").classList.toggle("problem", isProblem);
   $("#notice span").textContent = text;
   $("#undo").hidden = !decided.length;
 }
 
+// A failure stays until it is dismissed, whatever succeeds after it.
 function report(error) {
   if (error.status === 401) return;
-  notify(error.status ? `Sorry: ${error.message}.` : "flagger cannot be reached.", true);
+  const text = error.status ? `Sorry: ${error.message}.` : "flagger cannot be reached.";
+  if ([...$("#problems").children].some((shown) => shown.firstChild.textContent === text)) return;
+  const dismiss = element("button", "", "Dismiss");
+  dismiss.onclick = () => dismiss.parentElement.remove();
+  $("#problems").append(element("p", "", text, dismiss));
 }
 
 function renderCard(message) {
@@ -106,8 +110,26 @@ function renderQueued(message) {
     if (card === selected && getSelection().isCollapsed) card.classList.toggle("open");
     select(card);
   };
+  card.addEventListener("focusin", (event) => event.target.matches(":focus-visible") && select(card));
   messageOf.set(card, message);
   return card;
+}
+
+function beside(card, direction) {
+  do card = card?.[direction];
+  while (card?.inert);
+  return card ?? null;
+}
+
+function isInView(card) {
+  const { top, bottom } = card.getBoundingClientRect();
+  return bottom > $("header").offsetHeight && top < innerHeight;
+}
+
+// A key never decides a card that is out of view. It selects the first that is seen instead.
+function press(button) {
+  if (selected && isInView(selected)) $(button, selected).click();
+  else step([...list.children].find((card) => !card.inert && isInView(card)));
 }
 
 function select(card) {
@@ -160,7 +182,7 @@ async function loadMore() {
       const page = await ask(`v1/messages?${new URLSearchParams(asked)}`);
       if (mine !== view) return;
       list.append(...page.messages.map((message) => renderQueued({ ...message, queue: asked.queue })));
-      if (!selected) select(list.firstElementChild);
+      if (!selected) select($(".card:not([inert])", list));
       mine.after = page.next ?? "";
       if (!page.next) mine.queues.shift();
     }
@@ -188,18 +210,22 @@ function putBack(card, next) {
 
 function decide(card, label) {
   const message = messageOf.get(card);
-  const next = card.nextElementSibling;
+  const next = beside(card, "nextElementSibling");
   const shownIn = view;
-  select(next ?? card.previousElementSibling);
-  card.remove();
+  select(next ?? beside(card, "previousElementSibling"));
+  // It stays in view until it is saved, so that nothing looks done that a reload would lose.
+  card.inert = true;
   inTurn(async () => {
     try {
       const { undo } = await ask("v1/decide", { queue: message.queue, id: message.id, label });
       decided.push({ undo, message, label, next, shownIn, card });
     } catch (error) {
-      if (error.status !== 404 && view === shownIn) putBack(card, next);
+      if (error.status === 404) card.remove();
       throw error;
+    } finally {
+      card.inert = false;
     }
+    card.remove();
     recount(message.queue, label, 1);
     notify(label === "clean" ? "Released." : `Confirmed as ${label}.`);
   });
@@ -233,11 +259,11 @@ function afterPause(work) {
 
 const step = (card) => card && select(card);
 const KEYS = {
-  c: () => selected && $(".confirm", selected)?.click(),
-  r: () => selected && $(".release", selected)?.click(),
+  c: () => press(".confirm"),
+  r: () => press(".release"),
   u: undo,
-  j: () => step(selected?.nextElementSibling),
-  k: () => step(selected?.previousElementSibling),
+  j: () => step(beside(selected, "nextElementSibling")),
+  k: () => step(beside(selected, "previousElementSibling")),
   o: () => selected?.classList.toggle("open"),
   "/": () => $("#search").select(),
 };
@@ -280,5 +306,6 @@ setInterval(() => {
   const isEmpty = view && !view.search && !view.queues.length && !list.children.length;
   if (isEmpty && !document.hidden) lastDecision.then(refresh).catch(report);
 }, 10_000);
+addEventListener("beforeunload", (event) => $("[inert]", list) && event.preventDefault());
 addEventListener("scroll", () => loadMore().catch(report), { passive: true });
 refresh().catch(report);
