@@ -200,6 +200,8 @@ class Pool:
 def _is_allowed(kind: int, spelling: str) -> bool:
     if kind == SHAPE:
         return bool(_NUMBER.fullmatch(spelling))
+    if kind == PHRASE and "@" in spelling:  # half of an address that was written with blanks
+        return False
     if kind in (WORD, PHRASE):
         return bool(_KEPT.fullmatch(spelling)) and _NEUTRAL.isdisjoint(spelling.split())
     return kind in (SIGNAL, DISGUISE) or (kind == SUBWORD and bool(_KEPT.fullmatch(spelling)))
