@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import fork_server
 import redis
 
 ROOT = Path(__file__).parents[1]
@@ -49,10 +50,16 @@ SPAM_TEXT = " ".join(SPAM_WORDS)
 CLEAN_TEXT = " ".join(CLEAN_WORDS)
 
 
-def flagger(*arguments, stdin=b"", code=0, command=FLAGGER, **options):
-    done = subprocess.run(
-        [*command, *map(str, arguments)], input=stdin, capture_output=True, timeout=200, **options
-    )
+def flagger(*arguments, stdin=b"", code=0, command=FLAGGER, fault=None, **options):
+    """A `fault` is code that runs first, though after the imports, unlike that of `with_fault`."""
+    arguments = list(map(str, arguments))
+    command = command if fault is None else with_fault(fault)
+    is_plain = (command is FLAGGER or fault is not None) and options.keys() <= {"cwd"}
+    if is_plain and fork_server.can_serve():
+        done = fork_server.run(with_fault(fault or "")[-1], arguments, stdin, **options)
+    else:
+        options |= {"input": stdin, "capture_output": True, "timeout": 200}
+        done = subprocess.run([*command, *arguments], **options)
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     assert code is None or done.returncode == code, done.stderr.decode()
     return done

@@ -147,10 +147,11 @@ def test_scoring_never_imports_scikit_learn():
 
 
 def test_a_truncated_kernel_cache_costs_only_a_compilation():
-    environment = os.environ | {"NUMBA_CACHE_DIR": "cache"}
-    first = flagger("filter", stdin=b"x", env=environment).stdout
-    cached = list(Path("cache").rglob("*.nb?"))
+    first = flagger("filter", stdin=b"x", env=os.environ).stdout
+    shutil.copytree(ROOT / "flagger", "flagger")  # with the cache, and found first
+    cached = list(Path("flagger").rglob("*.nb?"))
     for path in cached:
         path.write_bytes(path.read_bytes()[:100])
     assert cached
-    assert flagger("filter", stdin=b"x", env=environment).stdout == first
+    assert flagger("filter", stdin=b"x", env=os.environ).stdout == first
+    assert any(path.stat().st_size > 100 for path in cached)

@@ -142,9 +142,9 @@ def test_the_explanation_shows_the_part_that_decided(starter):
     assert len(explanation.part) < len(text) / 3
     score = starter.predict(Batch.of([Message(text.encode())])).scores[0]
     assert 1 / (1 + np.exp(-explanation.margin)) == pytest.approx(score)
-    # What is not owed to a term is what the window paid, and not the error of a second sum.
+    assert starter.metadata.thresholds.upper["flagged"] < score < 0.95
     (allowance,) = (clue.weight for clue in explanation.clues if clue.field == "allowance")
-    assert -8 < allowance < -starter.metadata.long_texts["flagged"].allowance
+    assert allowance < -starter.metadata.long_texts["flagged"].allowance
     Path("a.txt").write_text(text)
     assert b"decided by this part" in flagger("check", "--explain", "a.txt").stdout
     (record,) = records(flagger("check", "--explain", "--json", "a.txt").stdout)

@@ -214,7 +214,7 @@ def test_it_comes_back_after_the_server_has_gone(server, daemon):
 def test_a_mail_that_crashes_flagger_stays_and_the_rest_are_sorted(server):
     mails = [server.add(raw) for raw in (spam(), letter(f"{SPAM_TEXT} poison"), spam())]
     command = ["run", "--once", "--imap", server.url(), "--imap-backlog"]
-    wait_until(lambda: not flagger(*command, command=with_fault(POISON), code=None).returncode)
+    wait_until(lambda: not flagger(*command, fault=POISON, code=None).returncode)
     assert (server.holds(), server.holds("Junk")) == ([mails[1]], mails[::2])
 
 
@@ -340,7 +340,6 @@ def test_the_guides_config_and_the_user_units_work_together(server, daemon):
         for name in ("flagger-imap.service", "flagger-retrain.service")
     )
     flagger(*retrain)
-    flagger("run", "--once", *run)
     running = daemon(*run, command=HURRIED)
     for name in "lottery-award", "trip-photos":
         server.add((ROOT / f"data/samples/mail-{name}.eml").read_bytes())

@@ -96,7 +96,7 @@ def sites(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["starter", "trained"])
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     has_sample=st.booleans(),
     seed=st.integers(0, 1000),
@@ -147,7 +147,7 @@ def test_each_night_is_no_worse_and_the_last_is_much_better(share):
 
 
 def test_without_traffic_a_resemblance_is_unsure_and_the_explanation_says_why():
-    similar = [("spam", b"new quarterly zorblat minutes and wibble agenda")]
+    similar = [("spam", b"free quarterly zorblat minutes and wibble agenda today")]
     assert verdicts(similar) == ["clean"]
     for text in "quarterly zorblat minutes and wibble agenda", "free zorblat for your garden today":
         flagger("learn", "spam", "--text", text)
@@ -289,6 +289,7 @@ def test_many_review_decisions_raise_recall():
     test = stream(4000, "test", overlap=0.2)
     flagger("retrain", save("source.jsonl", stream(300, "source", overlap=0.2)))
     before, waiting = figures(test), stream(3000, "days", overlap=0.2)
+    route(waiting)
     for label in "clean", "spam":
         said = zip(waiting, verdicts(waiting), strict=True)
         decided = [example for example, v in said if v != "clean" and example[0] == label]

@@ -52,9 +52,9 @@ class Entrance:
         self.put(texts)
 
     def run(self, model, fault="", code=0):
-        command = with_fault(self.prelude + fault)
+        fault = self.prelude + fault
         arguments = "run", "--once", "--model", model, *self.flags
-        return flagger(*arguments, command=command, stdin=self.take_stdin(), code=code).returncode
+        return flagger(*arguments, fault=fault, stdin=self.take_stdin(), code=code).returncode
 
     def start(self, daemon, *arguments):
         return daemon(*arguments, *self.flags, command=with_fault(self.prelude))
