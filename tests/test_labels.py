@@ -146,3 +146,9 @@ def test_training_on_spam_alone_brings_no_other_label():
     Path("a.csv").write_text("\n".join(line for line in lines if not line.startswith("flagged")))
     assert b"It has no label flagged" in flagger("retrain", "a.csv").stdout
     assert read_metadata(Path("state/model.npz")).labels == ("spam",)
+
+
+def test_a_stray_cell_in_a_labels_column_is_named():
+    rows = [f"message number {n} here,{n % 2},{n % 3 // 2},0" for n in range(20)]
+    Path("a.csv").write_text("\n".join(["text,spam,toxic,threat", *rows, "one more,0,0,N/A"]))
+    assert b"'threat' has 'N/A'" in flagger("retrain", "a.csv", code=1).stderr

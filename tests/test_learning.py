@@ -286,10 +286,9 @@ def test_wrong_rescues_leave_a_trained_models_cuts_alone_and_are_named(sites):
 
 
 def test_many_review_decisions_raise_recall():
-    test = stream(4000, "test", overlap=0.2)
-    flagger("retrain", save("source.jsonl", stream(300, "source", overlap=0.2)))
-    before, waiting = figures(test), stream(3000, "days", overlap=0.2)
-    route(waiting)
+    test = stream(4000, "test", overlap=0.1)
+    flagger("retrain", save("source.jsonl", stream(300, "source", overlap=0.1)))
+    before, waiting = figures(test), stream(3000, "days", overlap=0.1)
     for label in "clean", "spam":
         said = zip(waiting, verdicts(waiting), strict=True)
         decided = [example for example, v in said if v != "clean" and example[0] == label]

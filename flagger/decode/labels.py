@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from flagger.errors import ConfigError
+from flagger.errors import ConfigError, Unreadable
 from flagger.message import CLEAN, SPAM, is_label
 
 LABEL_NAMES = (
@@ -55,6 +56,15 @@ def meaning(value: str) -> str:
     return _MEANINGS.get(tidy(value), tidy(value))
 
 
+def _is_yes_or_no(values: Sequence[str]) -> bool:
+    """A stray word such as N/A must not hide a label's column. Other numbers make it a count."""
+    counts = Counter(values)
+    odd = [value for value in counts if tidy(value) not in _FLAGS]
+    filled = len(values) - counts[""]
+    is_stray = 10 * sum(counts[value] for value in odd) <= filled
+    return filled > 0 and is_stray and not any(char.isdigit() for value in odd for char in value)
+
+
 def from_flags(columns: Mapping[str, Sequence[str]]) -> list[str] | None:
     """Return each row's labels if there is a yes-or-no column for each label, and else None.
 
@@ -62,16 +72,13 @@ def from_flags(columns: Mapping[str, Sequence[str]]) -> list[str] | None:
     other rows say no.
     """
     names = {tidy(name): values for name, values in columns.items()}
-    flags = {
-        name: values
-        for name, values in names.items()
-        if not _FACT.fullmatch(name)
-        and any(values)
-        and all(tidy(value) in _FLAGS for value in set(values))
-    }
+    flags = {n: v for n, v in names.items() if not _FACT.fullmatch(n) and _is_yes_or_no(v)}
     others = names.keys() - (flags.keys() & _NAMES_OF_ONE_LABEL)
     if len(flags) < 2 or not others.isdisjoint(LABEL_NAMES):
         return None
+    for name, values in flags.items():
+        for odd in (value for value in set(values) if tidy(value) not in _FLAGS):
+            raise Unreadable(f"the column {name!r} has {odd[:40]!r}; write yes or no there, 1 or 0")
     marked = {
         meaning(name.removeprefix("is_")): [row for row, v in enumerate(values) if _FLAGS[tidy(v)]]
         for name, values in flags.items()
