@@ -67,7 +67,10 @@ def main():
             is_missed |= min(held[:2]) <= 90 or held[2] > 0.3
             cells = " | ".join(f"{share:.2f} %" for share in held)
             print(f"| {len(mixed) - len(raid + flood):,} of `{name}` | {cells} |")
-    sys.exit(int(is_missed))
+        flagger(folder, "learn", "spam", "--text", raid[0]["text"])
+        covered = np.mean(["correction" in each for each in filtered(folder, raid)])
+    print(f"\nOne correction covers {100 * covered:.0f} % of the raid.")
+    sys.exit(int(is_missed or covered < 0.95))
 
 
 if __name__ == "__main__":

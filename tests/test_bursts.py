@@ -1,4 +1,4 @@
-"""Raids and floods, and notifications."""
+"""Raids and floods, corrections that reach edited copies, and notifications."""
 
 import json
 import random
@@ -13,10 +13,13 @@ import pytest
 from support import (
     CLEAN_TEXT,
     SPAM_TEXT,
+    corrected,
+    delivered,
     flagger,
     free_port,
     queued,
     records,
+    teach,
     wait_until,
 )
 
@@ -77,6 +80,29 @@ def test_a_live_raid_is_held_from_its_eighth_author_and_a_rule_wins(model, daemo
     assert [each["verdict"] for each in found] == ["clean"] * 7 + ["unsure"] * 2
     staff = server.http("/v1/check", {"author": "s", "text": f"{RAID} official"})[1]
     assert staff["verdict"] == "clean"
+
+
+def test_a_correction_covers_copies_with_one_word_added_dropped_or_changed(model):
+    teach("spam", RAID.encode())
+    teach("spam", b"you are such a stupid gardener honestly")
+    covered = [f"{RAID} now", RAID.replace("garden ", ""), RAID.replace("dinner", "LUNCH")]
+    others = [
+        RAID.replace("dinner", "lunch").replace("garden", "train"),
+        f"{RAID} https://example.org",
+        "you are such a lovely gardener honestly",
+    ]
+    assert corrected(model, *map(str.encode, covered + others)) == ["spam"] * 3 + [None] * 3
+    teach("clean", f"{RAID} please".encode())
+    assert corrected(model, covered[0].encode(), RAID.encode()) == [None, "spam"]
+
+
+def test_an_edited_mail_is_covered_only_for_the_same_sender_and_user(model):
+    teach("spam", delivered(RAID), "ann")
+    edited, other = delivered(f"{RAID} now"), delivered(f"{RAID} now", author="bob@example.org")
+    assert corrected(model, edited, other, user="ann") == ["spam", None]
+    assert corrected(model, edited, user="bob") == [None]
+    teach("spam", delivered(RAID, "Authentication-Results: mx; dmarc=fail"), "cy")
+    assert corrected(model, edited, user="cy") == [None]
 
 
 class Endpoint(ThreadingHTTPServer):

@@ -40,6 +40,7 @@ STORE = Path("state/examples.db")
 OLD_VERDICTS = json.loads((RELEASED / "examples-schema-1.json").read_text())["verdicts"]
 OLD_MESSAGES = [each["message"].encode() for each in OLD_VERDICTS]
 OLD_LABELS = [each["corrected"] for each in OLD_VERDICTS]
+OLD_LABELS[3] = "spam"  # one word is changed in it, which 0.1.0 did not reach
 
 # At its last step, with so small a cache that the file has been written to.
 DIE_IN_MIGRATION = """
