@@ -1,6 +1,6 @@
 """Times each interface on one message and on many, for four kinds of message.
 
-    python benchmarks/interfaces.py CORPORA [interfaces] [review]
+    python benchmarks/interfaces.py CORPORA
 
 The messages are test halves, repeated to the count. Each figure is one run.
 """
@@ -9,20 +9,16 @@ import argparse
 import contextlib
 import itertools
 import json
-import shlex
-import subprocess
 import tempfile
 import time
 import timeit
-import urllib.request
 from collections import defaultdict
 from pathlib import Path
-from urllib.parse import urlencode
 
 import corpora
 from client import exchange, http_request, spamd_request
 from servers import HTTP, LISTEN, SPAMD, serving
-from speed import FLAGGER, best_seconds, shell
+from speed import FLAGGER, best_seconds
 
 import flagger
 
@@ -141,44 +137,9 @@ def time_interfaces(folder):
         print(f"| {interface} | {cells} | {slowest} |")
 
 
-def time_review(folder, count=100_000):
-    mails = itertools.cycle(raw for raw, _ in examples(folder, MAIL, "test"))
-    Path("queues/unsure/new").mkdir(parents=True)
-    for number in range(count):
-        Path(f"queues/unsure/new/{number}.eml").write_bytes(next(mails))
-    shell("sync")
-    print(f"`status`, {count:,} queued: {best_seconds(f'{FLAGGER} status >out'):.2f} s")
-    token = subprocess.check_output(shlex.split(f"{FLAGGER} token"), text=True).strip()
-    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-
-    def ask(path, body=None):
-        data = body and json.dumps(body).encode()
-        request = urllib.request.Request(f"http://127.0.0.1:{HTTP}{path}", data, headers)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
-            return json.load(reply)
-
-    def search(text):
-        after = ""
-        while after is not None:
-            after = ask(f"{listing}&{urlencode({'search': text, 'after': after})}")["next"]
-
-    listing = "/v1/messages?queue=unsure"
-    with serving("flagger", f"{FLAGGER} run --no-inbox {LISTEN}", HTTP):
-        print(f"First page: {seconds(lambda: ask(listing)):.2f} s")
-        decision = {"queue": "unsure", "id": ask(listing)["messages"][0]["id"], "label": "clean"}
-        print(f"A decision: {seconds(lambda: ask('/v1/decide', decision)):.2f} s")
-        print(f"First search, of every message: {seconds(lambda: search('xyzzy1')):.2f} s")
-        print(f"Next search: {seconds(lambda: search('xyzzy2')):.2f} s")
-
-
-PARTS = {"interfaces": time_interfaces, "review": time_review}
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpora", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
-    arguments = parser.parse_args()
-    corpora_folder = arguments.corpora.resolve()
-    for part in arguments.parts or PARTS:
-        with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
-            PARTS[part](corpora_folder)
+    corpora_folder = parser.parse_args().corpora.resolve()
+    with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
+        time_interfaces(corpora_folder)

@@ -85,11 +85,16 @@ def live_nights(site, days, test, share, chance):
     return figures
 
 
+def use_starter(work, content):
+    """Have commands run from a copy of the package that has this starter."""
+    if not (code := work / "code").exists():
+        shutil.copytree(Path(flagger.__file__).parent, code / "flagger")
+        shutil.copy(Path(__file__).parents[1] / "config.yaml", code)
+    (code / "flagger/model/starter.npz").write_bytes(content)
+    os.environ["PYTHONPATH"] = str(code)
+
+
 def nights(folder, work, arguments):
-    # The commands run from a copy of the package, whose starter lacks the corpus.
-    shutil.copytree(Path(flagger.__file__).parent, work / "code" / "flagger")
-    shutil.copy(Path(__file__).parents[1] / "config.yaml", work / "code")
-    os.environ["PYTHONPATH"] = str(work / "code")
     print(
         "| Corpus | The user corrects | Starter: caught, false | Last night: caught, false "
         "| Fewer misses | Worst night: caught, false |\n|---|---|---|---|---|---|"
@@ -100,7 +105,7 @@ def nights(folder, work, arguments):
         if not (names := [name for name in family if name in arguments.only]):
             continue
         model = with_id(pool.fit(pool.without(family)))
-        (work / "code/flagger/model/starter.npz").write_bytes(encode_model(model))
+        use_starter(work, encode_model(model))
         for name in names:
             chance = random.Random(arguments.seed)
             chance.shuffle(stream := messages(folder, name, "train"))

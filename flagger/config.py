@@ -175,6 +175,16 @@ class Config(msgspec.Struct, frozen=True):
         return self.path(self.settings.state) / f"{self.model.name}.retrain"
 
     @property
+    def review_index(self) -> Path:
+        """Where the review page's index of the queues is."""
+        return self.path(self.settings.state) / "review.db"
+
+    @property
+    def volume(self) -> Path:
+        """Where the daily counts of verdicts are."""
+        return self.path(self.settings.state) / "volume.db"
+
+    @property
     def token(self) -> Path:
         return self.path(self.settings.state) / "token"
 

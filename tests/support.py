@@ -17,6 +17,10 @@ ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "data" / "samples"
 LABELLED = ROOT / "data" / "labelled.csv"
 RELEASED = ROOT / "tests" / "released"
+OLD_VERDICTS = json.loads((RELEASED / "examples-schema-1.json").read_text())["verdicts"]
+OLD_MESSAGES = [each["message"].encode() for each in OLD_VERDICTS]
+OLD_LABELS = [each["corrected"] for each in OLD_VERDICTS]
+OLD_LABELS[3] = "spam"  # one word is changed in it, which 0.1.0 did not reach
 FLAGGER = [sys.executable, "-m", "flagger"]
 
 SPAM_WORDS = [
@@ -107,6 +111,13 @@ def free_port():
 
 def records(output):
     return [json.loads(line) for line in output.splitlines()]
+
+
+def queued_line(id, text, **members):
+    """A record as it waits in `unsure`."""
+    message = {"id": id, **members, "text": text}
+    record = {"verdict": "unsure", "score": 0.5, "model": "m", "message": message}
+    return json.dumps(record, separators=(",", ":")) + "\n"
 
 
 def mail(body, *headers, subject="hello"):

@@ -22,6 +22,8 @@ from support import (
     CLEAN_TEXT,
     IMPATIENT_WORKER,
     LABELLED,
+    OLD_LABELS,
+    OLD_MESSAGES,
     RELEASED,
     ROOT,
     SPAM_TEXT,
@@ -362,8 +364,7 @@ def test_the_keys_of_the_first_release_are_read_whole(broker, model):
             broker.client.hset(key, base64.b64decode(field), base64.b64decode(value[field]))
     sync(broker)
     assert len(taught()) == 6
-    messages, labels = zip(*map(dict.values, released["verdicts"][1:]), strict=True)
-    assert corrected(model, *map(str.encode, messages)) == list(labels)
+    assert corrected(model, *OLD_MESSAGES[1:]) == OLD_LABELS[1:]
 
 
 def test_a_users_correction_is_shared_whole_and_stays_that_users(broker, model):

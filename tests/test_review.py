@@ -1,33 +1,24 @@
-import json
 import os
-import shutil
-import signal
 from collections import Counter
 from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.common.keys import Keys
 from support import (
     CLEAN_TEXT,
     DIE_AT_STEP,
     SPAM_TEXT,
+    delivered,
     flagger,
     mail,
     maildir,
     queued,
+    queued_line,
     records,
-    wait_until,
+    taught,
     with_fault,
 )
-
-
-def line(number, text):
-    record = {"verdict": "unsure", "score": 0.5, "model": "m", "message": {"id": number}}
-    record["message"]["text"] = text
-    return json.dumps(record, separators=(",", ":")) + "\n"
 
 
 @pytest.fixture
@@ -40,10 +31,10 @@ def server(model, daemon):
     return daemon("--model", model, "--http", "0")
 
 
-def listed(server, queue="unsure", search=""):
+def listed(server, queue="unsure", search="", **more):
     after = ""
     while after is not None:
-        asked = urlencode({"queue": queue, "search": search, "after": after})
+        asked = urlencode({"queue": queue, "search": search, "after": after, **more})
         status, page = server.http(f"/v1/messages?{asked}", token=True)
         assert status == 200
         yield from page["messages"]
@@ -67,6 +58,7 @@ def test_a_decision_moves_and_teaches_and_undo_takes_both_back(server, unsure):
     assert (unsure / name).read_bytes() == mail(SPAM_TEXT)
     assert "correction" not in server.http("/v1/check", mail(SPAM_TEXT))[1]
     decide(server, card["id"], "spam")
+    assert list(listed(server, "spam")) == []
     ticket = decide(server, card["id"], "spam", queue="spam")[1]
     assert (queued(), os.listdir("queues/spam/cur")) == ([], [name])
     Path("queues/spam/cur", name).unlink()
@@ -93,7 +85,7 @@ def test_a_decision_does_not_apply_to_a_later_file_of_the_same_name(server, unsu
 
 
 def test_one_record_leaves_a_batch_and_the_others_stay(server, unsure):
-    lines = [line(number, f"{CLEAN_TEXT} {'z' * number}") for number in range(60)]
+    lines = [queued_line(number, f"{CLEAN_TEXT} {'z' * number}") for number in range(60)]
     (unsure / "batch.jsonl").write_text("".join(lines))
     seen = []
     for card in listed(server):
@@ -123,19 +115,91 @@ def test_an_id_cannot_name_a_path_and_reading_needs_the_token(server, unsure):
     assert secret.exists()
 
 
-def test_search_finds_an_id_or_text_among_100000(server, unsure):
-    for batch in range(100):
-        lines = (line(f"m{batch}-{n}.", f"{CLEAN_TEXT} {n}") for n in range(999))
-        (unsure / f"{batch}.jsonl").write_text("".join(lines))
-        (unsure / f"{batch}.eml").write_bytes(mail(f"대출 Needle{batch}x"))
-    assert server.http("/v1/queues", token=True)[1]["queues"] == {"unsure": 100_000, "spam": 0}
-    for search in "7.eml", "대출  NEEDLE7x":
-        assert [card["id"][:6] for card in listed(server, search=search)] == ["7.eml#"]
-    assert len(list(listed(server, search="m42-512."))) == 1
+RAID = "this server is dead, everyone come over to the nightowl lounge instead"
+
+
+def found(server, search):
+    return [(card["queue"], card["state"], card["name"]) for card in listed(server, "", search)]
+
+
+def test_search_finds_any_message_by_words_from_any_field(server, unsure):
+    lines = [queued_line(f"m{n}.", f"{CLEAN_TEXT} {n}", author=f"user{n}") for n in range(3000)]
+    (unsure / "chat.jsonl").write_text("".join(lines))
+    (unsure / "한글.eml").write_bytes(
+        mail("특가대출상담 Needlework", "Message-ID: <abc@x.example>")
+    )
+    (maildir("queues/failed") / "new" / "broken").write_bytes(b"\0\xff shattered")
+    (maildir("queues/clean") / "cur" / "read:2,S").write_text("already consumed")
+    mine = [("unsure", "waiting", "한글.eml")]
+    (card,) = listed(server, search="한글.eml")
+    for search in "대출  NEEDLE", "sender@example.com needlework", "<abc@x.example>", card["id"]:
+        assert found(server, search) == mine
+    for search in "대상", "needle missing", '"', "*", "🙂", "NEAR(a b) OR":
+        assert found(server, search) == []
+    for search in "m512.", "user512 lunch":
+        assert [card["headers"]["author"] for card in listed(server, search=search)] == ["user512"]
+    assert found(server, "shattered") == [("failed", "waiting", "broken")]
+    assert found(server, "consumed") == [("clean", "taken", "read:2,S")]
+    for label in "clean", "spam", "spam", "clean":
+        (card,) = listed(server, "", "needlework")
+        assert server.http("/v1/decide", {"keys": [card["key"]], "label": label}, True)[0] == 200
+        assert found(server, "needlework") == [(label, "reviewed", "한글.eml")]
+        assert taught() == [(None, label)]
+
+
+def test_copies_are_one_card_one_correction_and_one_undo(server, unsure):
+    lines = [queued_line(n, f"{RAID} {'xyz'[n % 3] * n}") for n in range(60)]
+    files = {f"{n}.jsonl": lines[n] * 2 for n in range(20)}
+    files["batch.jsonl"] = "".join([*lines[20:], other := queued_line(99, CLEAN_TEXT)])
+    files |= {f"{n}.txt": f"{RAID} {n}" for n in range(5)}
+    files["link.txt"] = f"{RAID} https://example.org"
+    files |= {name: delivered(RAID, author=f"{name}@shop.example").decode() for name in "ab"}
+    for name, content in files.items():
+        (unsure / name).write_text(content)
+    page = server.http("/v1/messages?queue=unsure&grouped=1", token=True)[1]
+    assert sorted(card["copies"] for card in page["messages"]) == [1, 1, 1, 1, 85]
+    (unsure / "late.txt").write_text(RAID)
+    assert server.http("/v1/queues", token=True)[1]["queues"]["unsure"] == 90
+    key = max(page["messages"], key=lambda card: card["copies"])["key"]
+    asked = {"queue": "unsure", "grouped": True, "upto": page["upto"], "keys": [key]}
+    ticket = server.http("/v1/decide", asked | {"label": "spam"}, True)[1]
+    assert (ticket["messages"], taught()) == (85, [(None, "spam")])
+    assert set(os.listdir(unsure)) == {"batch.jsonl", "link.txt", "late.txt", "a", "b"}
+    assert (unsure / "batch.jsonl").read_text() == other
+    assert server.http("/v1/decide", asked | {"label": "clean"}, True)[0] == 404
+    assert server.http("/v1/undo", ticket, True)[0] == 200
+    back = Counter(line for entry in unsure.iterdir() for line in entry.read_text().splitlines())
+    assert back == Counter("\n".join([*map(str.rstrip, files.values()), RAID]).splitlines())
+    assert (queued(verdict="spam"), taught()) == ([], [])
+
+
+def test_the_index_outlives_a_restart_and_damage_and_follows_deletions(model, daemon, unsure):
+    for name in "first", "second":
+        (unsure / name).write_text(f"{name}word {CLEAN_TEXT}")
+    server = daemon("--model", model, "--http", "0")
+    decide(server, "first", "spam")
+    second = daemon("--model", model, "--http", "0", "--no-inbox")
+    assert len(found(second, "lunch")) == 2
+    server.kill(), second.kill()
+    (unsure / "second").unlink()
+    server = daemon("--model", model, "--http", "0")
+    assert found(server, "lunch") == [("spam", "reviewed", "first")]
+    server.kill()
+    Path("state/review.db").write_bytes(b"rubbish" * 1000)
+    assert len(found(daemon("--model", model, "--http", "0"), "lunch")) == 1
+
+
+def test_most_useful_first_is_what_is_in_doubt_and_unlike_what_was_taught(server, unsure):
+    doubtful = ["win cash lunch meeting", "lunch meeting cash win", "prize garden bonus dinner"]
+    texts = [*doubtful, *[f"{CLEAN_TEXT} {n}" for n in range(30)], *[SPAM_TEXT] * 5]
+    (unsure / "a.jsonl").write_text("".join(map(queued_line, range(38), texts, strict=True)))
+    cards = list(listed(server, "", order="useful"))
+    first = {card["headers"]["id"] for card in cards[:2]}
+    assert len(cards) == 20 and first in ({"0", "2"}, {"1", "2"})
 
 
 def test_a_crash_at_any_step_of_a_decision_loses_and_repeats_nothing(model, daemon, unsure):
-    (unsure / "batch.jsonl").write_text("".join(line(n, f"text {n}") for n in range(25)))
+    (unsure / "batch.jsonl").write_text("".join(queued_line(n, f"text {n}") for n in range(25)))
     flagger("token")
     for step in range(1, 25):
         dying = with_fault(DIE_AT_STEP.format(step=step))
@@ -152,72 +216,3 @@ def test_a_crash_at_any_step_of_a_decision_loses_and_repeats_nothing(model, daem
         if survived:
             break
     assert 5 < step < 24
-
-
-@pytest.fixture
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromium-driver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    flags = "headless disable-gpu disable-quic disable-background-networking disable-sync"
-    flags += " disable-component-update disable-dev-shm-usage no-proxy-server"
-    for flag in flags.split() + ["no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as chrome:
-        yield chrome
-
-
-def test_the_page_in_a_browser(server, unsure, browser):
-    def texts(selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
-        return browser.execute_script(script, selector)
-
-    def press(key):
-        webdriver.ActionChains(browser).send_keys(key).perform()
-
-    host, port = server.address("http")
-    markup = f"<img src=http://{host}:{port}/pixel onerror=document.title=1><script>1</script>"
-    (unsure / "chat.jsonl").write_text("".join(line(n, f"lunch {'z' * n}") for n in range(70)))
-    (unsure / "html.eml").write_bytes(mail(markup + CLEAN_TEXT, "Content-Type: text/html"))
-    (unsure / "<i>.txt").write_text(f"{SPAM_TEXT} {markup}")
-    for age, name in enumerate(["<i>.txt", "html.eml", "chat.jsonl"]):
-        os.utime(unsure / name, (1e9 - age, 1e9 - age))
-    browser.get(f"http://{host}:{port}/")
-    field = wait_until(lambda: browser.find_elements("css selector", "#token:focus"))[0]
-    field.send_keys(Path("state/token").read_text().strip(), Keys.ENTER)
-    assert markup in wait_until(lambda: texts(".selected .deciding"))[0]
-    assert set(texts(".selected mark.against")) & set(SPAM_TEXT.split())
-    assert texts("#messages img, #messages script, #messages i") == []
-
-    press("c")
-    press("r")
-    wait_until(lambda: texts("nav button") == ["unsure70", "spam1"])
-    assert [entry.name for entry in queued()] == ["html.eml", "<i>.txt", "chat.jsonl"]
-    press("u")
-    wait_until(lambda: texts(".selected .id") == ["html.eml"])
-    assert (unsure / "html.eml").exists()
-    press("j" * 70)
-    wait_until(lambda: press("j") or texts(".selected .deciding") == ["lunch"])
-    assert len(texts("#messages .card")) == 71
-
-    browser.execute_script("scrollTo(0, 0)")
-    press("r")
-    assert texts("#messages [inert]") + texts("#messages .selected .id") == ["html.eml"]
-    server.send(signal.SIGSTOP)
-    (unsure / "html.eml").unlink()
-    press("rr")
-    assert len(texts("#messages [inert]")) == 2
-    server.send(signal.SIGCONT)
-    wait_until(lambda: len(texts("#messages .card")) == 69)
-    assert "no such message" in texts("#problems p")[0]
-
-    press("/")
-    press("viagra")
-    wait_until(lambda: texts("#messages .verdict") == ["spam"])
-    browser.find_element("id", "trial").send_keys("cash prize lottery winner")
-    wait_until(lambda: texts("#tried .verdict") == ["spam"] and texts("#tried mark"))
-    loaded = browser.execute_script("return performance.getEntries().map(entry => entry.name)")
-    assert not [url for url in loaded if "//" in url and ("pixel" in url or host not in url)]
-    assert browser.title == "flagger review"

@@ -15,6 +15,8 @@ import pytest
 from support import (
     CLEAN_TEXT,
     FLAGGER,
+    OLD_LABELS,
+    OLD_MESSAGES,
     RELEASED,
     SPAM_TEXT,
     corrected,
@@ -37,10 +39,6 @@ from flagger.message import Message, is_label
 from flagger.state import store
 
 STORE = Path("state/examples.db")
-OLD_VERDICTS = json.loads((RELEASED / "examples-schema-1.json").read_text())["verdicts"]
-OLD_MESSAGES = [each["message"].encode() for each in OLD_VERDICTS]
-OLD_LABELS = [each["corrected"] for each in OLD_VERDICTS]
-OLD_LABELS[3] = "spam"  # one word is changed in it, which 0.1.0 did not reach
 
 # At its last step, with so small a cache that the file has been written to.
 DIE_IN_MIGRATION = """

@@ -43,6 +43,7 @@ def listening(service: Service) -> Iterator[None]:
             import_extra("prometheus_client", "--http")
 
             service.meter = metrics = Metrics(service)
+            stack.callback(metrics.volume.save)
             add("http", config.settings.http, lambda on: Web(batcher, connections, on, metrics))
         # These log a client's mistake with a traceback, which may quote its message.
         for library in "asyncio", "aiohttp.server":

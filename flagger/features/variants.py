@@ -13,6 +13,8 @@ from flagger.jit import at, kernel
 
 MOST_WORDS = 400
 """A longer text has no variants."""
+FEWEST_SHARED_WORDS = 7
+"""One decision covers an edited copy if it shares this many. In less, one word means too much."""
 
 _PRIME, _STIR = 0x100000001B3, 0x2545F4914F6CDD1D
 _LOWER_CASE, _A, _Z, _BLANK = 0x20, ord("a"), ord("z"), ord(" ")

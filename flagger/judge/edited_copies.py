@@ -8,12 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flagger.decode.spans import Spans, pack
-from flagger.features.variants import variants
+from flagger.features.variants import FEWEST_SHARED_WORDS, variants
 from flagger.message import Message
 from flagger.state.likeness import NO_HASH, fails_authentication, hash_for, near_copy_keys
 
-# In a shorter text, one word is too much of the meaning.
-_FEWEST_SHARED_WORDS = 7
 _RECENT = f"""
     SELECT user, label, near_copy, text, fields FROM (
         SELECT * FROM corrections WHERE near_copy != {NO_HASH} ORDER BY number DESC LIMIT 2000
@@ -45,7 +43,7 @@ class EditedCopies:
 
     def __init__(self, originals: Sequence[Original]) -> None:
         self._originals = originals
-        rows, hashes = variants(pack([each.text for each in originals]), _FEWEST_SHARED_WORDS)
+        rows, hashes = variants(pack([each.text for each in originals]), FEWEST_SHARED_WORDS)
         order = np.argsort(hashes)
         self._rows, self._hashes = rows[order], hashes[order]
         self._is_marked = np.zeros(_MARKS, np.bool_)
@@ -55,12 +53,12 @@ class EditedCopies:
     def read(cls, database: sqlite3.Connection) -> EditedCopies | None:
         """Return those of the latest corrections, or None if they have no copies to find."""
         originals = [Original(*row) for row in database.execute(_RECENT)]
-        long_enough = [o for o in originals if len(o.text.split()) >= _FEWEST_SHARED_WORDS]
+        long_enough = [o for o in originals if len(o.text.split()) >= FEWEST_SHARED_WORDS]
         return cls(long_enough) if long_enough else None
 
     def originals(self, texts: Spans) -> dict[int, list[Original]]:
         """Return the corrections that each text is like, the oldest first."""
-        rows, hashes = variants(texts, _FEWEST_SHARED_WORDS)
+        rows, hashes = variants(texts, FEWEST_SHARED_WORDS)
         maybe = self._is_marked[hashes >> 32 & _MARKS - 1]
         rows, hashes = rows[maybe], hashes[maybe]
         starts, ends = (np.searchsorted(self._hashes, hashes, side) for side in ("left", "right"))

@@ -18,6 +18,7 @@ from flagger.servers.batcher import Daemon
 from flagger.sinks.backlog import Backlog, LineCounts, backlog
 from flagger.sinks.sink import Meter
 from flagger.sources.inbox.folder import watched_folder
+from flagger.state.volume import Volume
 
 _SCORES = np.array([0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, np.inf])
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -27,6 +28,7 @@ _FAILURES = ("delivery", "examples", "model", "reload", "request")
 class Metrics(Meter, Collector):
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
+        self.volume = Volume(daemon.config.volume)
         self._registry = registry = prometheus.CollectorRegistry()
         self._messages = prometheus.Counter(
             "flagger_messages", "Messages judged", ["entrance", "verdict"], registry=registry
@@ -52,7 +54,8 @@ class Metrics(Meter, Collector):
 
     def judged(self, entrance: str, verdicts: Verdicts, started: float) -> None:
         self._latency.labels(entrance).observe(time.perf_counter() - started)
-        for verdict, count in verdicts.counts().items():
+        self.volume.add(counts := verdicts.counts())
+        for verdict, count in counts.items():
             self._messages.labels(entrance, verdict).inc(count)
         scores = verdicts.scores[verdicts.scores >= 0]
         with self._lock:

@@ -8,7 +8,7 @@ whose claim is still there, and publishes the others.
 import errno
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from flagger import disk
 from flagger.errors import Unreadable
@@ -31,7 +31,7 @@ def deliver_files(
 ) -> None:
     """`delivered` gains each file's new path, also when an OSError stops the rest."""
     if verdict in queues.discard:
-        commit(claims, names, [], delivered)
+        commit(claims, names, {})
         delivered |= {name: name for name in names}
     else:
         move_files(claims, queues[verdict], names, delivered)
@@ -48,7 +48,7 @@ def move_files(claims: Claims, queue: Queue, names: list[str], delivered: dict[s
         claims.sync()
         for name in names:
             _copy(claims, name, staging)
-        commit(claims, names, [staging], delivered)
+        commit(claims, names, {staging: delivered})
 
 
 def deliver_stream(queues: Queues, name: str, records: dict[str, Pieces]) -> None:
@@ -79,15 +79,13 @@ def _copy(claims: Claims, name: str, staging: Staging) -> None:
         raise OSError(errno.EACCES, str(error), name) from None
 
 
-def commit(
-    claims: Claims, names: list[str], stagings: Collection[Staging], delivered: dict[str, str]
-) -> None:
-    """Replace these claims by what has been staged for them."""
+def commit(claims: Claims, names: list[str], stagings: Mapping[Staging, dict[str, str]]) -> None:
+    """Replace these claims by what has been staged for them, noting each staging's new paths."""
     for staging in stagings:
         staging.seal()
         staging.sync()
     for name in names:
         claims.delete(name)
     claims.sync()
-    for staging in stagings:
+    for staging, delivered in stagings.items():
         staging.publish(delivered)

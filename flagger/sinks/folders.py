@@ -38,6 +38,11 @@ class Queue:
         self.claimed = claimed
         self.entrance = path / "cur" if claimed else self.new
 
+    @classmethod
+    def with_folder(cls, entrance: Path) -> Queue:
+        """Return the queue that admits into this `new` or `cur`."""
+        return cls(entrance.parent, claimed=entrance.name == "cur")
+
     def create(self) -> None:
         for name in "tmp", "new", "cur":
             disk.make_folder(self.path / name)

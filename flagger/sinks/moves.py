@@ -1,53 +1,66 @@
-"""Moves one message from a queue to another, exactly once, while consumers are at work.
+"""Moves messages from one queue to another, exactly once, while consumers are at work.
 
-The entry is claimed into its queue's `tmp/` and delivered from there as an inbox file is. A file
-of records is split in two. FileNotFoundError means that somebody else has taken the entry.
+An entry is claimed into its queue's `tmp/` and delivered from there as an inbox file is. A file
+of records is split in two. What somebody else has taken meanwhile is passed over.
 """
 
 import contextlib
-import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from flagger import disk
 from flagger.sinks import delivery
 from flagger.sinks.folders import Queue, Queues, Staging
 from flagger.sources.inbox.claims import CLAIMS_FOLDER, Claims
 
-
-def move_file(queues: Queues, entry: Path, target: Queue) -> Path:
-    """Returns the entry's new path."""
-    delivered: dict[str, str] = {}
-    with _claimed(queues, entry) as claims:
-        delivery.move_files(claims, target, [entry.name], delivered)
-    return Path(delivered[entry.name])
+Lines = Mapping[bytes, bytes]
+"""The lines that are to leave a file, each with what it becomes."""
 
 
-def move_record(queues: Queues, entry: Path, record: bytes, target: Queue, moved: bytes) -> Path:
-    """Take the line `record` out of a file, and put a file that holds `moved` into `target`."""
-    delivered: dict[str, str] = {}
-    with _claimed(queues, entry) as claims, claims.read(entry.name, buffering=-1) as lines:
-        claims.sync()
-        source = _queue_of(entry.parent)
-        rest, single = Staging(source, claims.source), Staging(target, claims.source)
-        status = os.fstat(lines.fileno())
-        has_rest = status.st_size > len(record)
-        with rest.open(entry.name) if has_rest else io.BytesIO() as kept:
+class Moved(NamedTuple):
+    """Holds new paths by the old names. They are noted even if an OSError stops the rest."""
+
+    delivered: dict[str, str]
+    kept: dict[str, str]
+    """What stayed of each file of records."""
+
+
+def move(
+    queues: Queues, folder: Path, files: Mapping[str, Lines], target: Queue, moved: Moved
+) -> None:
+    """Move some lines of each of these files into `target`, or with no lines the whole file."""
+    with _settled_claims(queues, folder) as claims:
+        claims.open()
+        taken = {}
+        for name, lines in files.items():
+            with contextlib.suppress(FileNotFoundError):
+                claims.take(name)
+                taken[name] = lines
+        if whole := [name for name, lines in taken.items() if not lines]:
+            delivery.move_files(claims, target, whole, moved.delivered)
+        if parted := {name: lines for name, lines in taken.items() if lines}:
+            _split(claims, parted, Queue.with_folder(folder), target, moved)
+
+
+def _split(
+    claims: Claims, files: Mapping[str, Lines], source: Queue, target: Queue, moved: Moved
+) -> None:
+    claims.sync()
+    rest, chosen = Staging(source, claims.source), Staging(target, claims.source)
+    stagings: dict[Staging, dict[str, str]] = {}
+    for name, leaving in files.items():
+        with claims.read(name, buffering=-1) as lines, contextlib.ExitStack() as stack:
+            status, outputs = os.fstat(lines.fileno()), {}
             for line in lines:
-                if line == record:
-                    break
-                kept.write(line)
-            else:
-                raise FileNotFoundError(entry)
-            kept.writelines(lines)
-        with single.open(entry.name) as out:
-            out.write(moved)
-        stagings = [rest, single] if has_rest else [single]
-        for staging in stagings:
-            staging.set_times(entry.name, status)
-        delivery.commit(claims, [entry.name], stagings, delivered)
-    return Path(delivered[entry.name])
+                if (staging := chosen if line in leaving else rest) not in outputs:
+                    outputs[staging] = stack.enter_context(staging.open(name))
+                outputs[staging].write(leaving.get(line, line))
+        for staging in outputs:
+            staging.set_times(name, status)
+            stagings[staging] = moved.delivered if staging is chosen else moved.kept
+    delivery.commit(claims, list(files), stagings)
 
 
 def recover(queues: Queues) -> None:
@@ -58,18 +71,6 @@ def recover(queues: Queues) -> None:
                 pass
 
 
-def _queue_of(folder: Path) -> Queue:
-    return Queue(folder.parent, claimed=folder.name == "cur")
-
-
-@contextlib.contextmanager
-def _claimed(queues: Queues, entry: Path) -> Iterator[Claims]:
-    with _settled_claims(queues, entry.parent) as claims:
-        claims.open()
-        claims.take(entry.name)
-        yield claims
-
-
 @contextlib.contextmanager
 def _settled_claims(queues: Queues, folder: Path) -> Iterator[Claims]:
     def settle() -> None:
@@ -77,10 +78,10 @@ def _settled_claims(queues: Queues, folder: Path) -> Iterator[Claims]:
         for queue in queues.existing():
             Staging(Queue(queue.path, claimed=True), claims.source).recover(names.__contains__)
         if names:
-            _queue_of(folder).admit(claims.descriptor, names, {})
+            Queue.with_folder(folder).admit(claims.descriptor, names, {})
 
     home = folder.parent / "tmp"
-    _queue_of(folder).create()
+    Queue.with_folder(folder).create()
     with disk.locked_folder(home) as locked, disk.open_folder(folder) as descriptor:
         claims = Claims(home, descriptor, locked)
         try:

@@ -138,7 +138,7 @@ class QueueSink:
         stagings, self._stagings = self._stagings, {}
         mails, self._staged_mails = self._staged_mails, []
         delivered: dict[str, str] = {}
-        delivery.commit(loan.claims, [loan.name], stagings.values(), delivered)
+        delivery.commit(loan.claims, [loan.name], dict.fromkeys(stagings.values(), delivered))
         for names, verdicts in mails:
             self._log_files(names, verdicts, delivered)
 

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -111,12 +111,45 @@ def merge(path: Path, corrections: Iterable[Correction], wait: float = db.WAIT_S
         return db.write(database, offered)
 
 
-def label_of(path: Path, message: Message) -> str | None:
-    """Return the label that this very message was taught for everyone, if any."""
+def labels_of(path: Path, keys: Collection[bytes]) -> dict[bytes, str]:
+    """Return the label that each of these messages was taught for everyone, or FORGOTTEN."""
     if not path.exists():
-        return None
+        return dict.fromkeys(keys, FORGOTTEN)
     with db.connect(path, only_reads=True) as database:
-        return db.latest_label(database, key_of(message), EVERYONE)[1] or None
+        return {key: db.latest_label(database, key, EVERYONE)[1] for key in keys}
+
+
+def relabel(path: Path, labels: Mapping[bytes, str]) -> None:
+    """Give corrections for everyone other labels, by their keys. FORGOTTEN erases one."""
+    if not labels:
+        return
+    with db.connect(path) as database, db.transaction(database):
+        for key, label in labels.items():
+            if label == FORGOTTEN:
+                db.write(database, [_erased(database, key, EVERYONE)])
+            elif old := db.read(database, key, EVERYONE):
+                db.write(database, [old._replace(label=label, time=_later_than(old.time)).hashed()])
+
+
+def newest_examples(path: Path, most: int) -> list[Example]:
+    """Return the latest corrections as they were stored, whoever made them."""
+    if not path.exists():
+        return []
+    query = """SELECT key, label, text, fields, time FROM (
+        SELECT * FROM corrections WHERE label != '' ORDER BY number DESC LIMIT ?
+    ) JOIN messages USING (key, user)"""
+    with db.connect(path, only_reads=True) as database:
+        return list(map(Example._make, database.execute(query, [most])))
+
+
+def corrections_by_day(path: Path, since: float) -> dict[str, int]:
+    """Count the corrections that were made on each local date since a time, and still stand."""
+    if not path.exists():
+        return {}
+    query = """SELECT date(time / 1e9, 'unixepoch', 'localtime'), count(*) FROM corrections
+        WHERE label != '' AND time > ? * 1e9 GROUP BY 1"""
+    with db.connect(path, only_reads=True) as database:
+        return dict(database.execute(query, [since]).fetchall())
 
 
 def read_corrections(path: Path, user: str | None = None) -> Iterator[Correction]:

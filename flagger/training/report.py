@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
+from flagger.message import FIXED_VERDICTS
 from flagger.model.explain import strongest
 from flagger.training.evaluate import Evaluation
 from flagger.training.measures import LABEL_COLUMNS, Measurement
@@ -18,6 +19,7 @@ from flagger.training.measures import LABEL_COLUMNS, Measurement
 _BINS = 25
 _TERMS = 15
 _MISTAKES = 30
+_FALSE_RATES = 0, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 52, 12, 300, 240
 _Ticks = Sequence[tuple[float, str]]
@@ -51,6 +53,7 @@ def report_page(evaluation: Evaluation) -> str:
             ((truth, *row.values()) for truth, row in confusion.items()),
         ),
         charts="".join(charts),
+        cuts="".join(_cut_tables(evaluation)),
         terms="".join(_term_tables(evaluation)),
         mistakes=_table(
             ("Label", "Verdict", "Score", "Text", "Place"),
@@ -67,6 +70,27 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(str(v))}</{tag}>" for v in values) + "</tr>"
 
     return f"<table>{cells('th', header)}{''.join(cells('td', row) for row in rows)}</table>"
+
+
+def _cut_tables(evaluation: Evaluation) -> Iterator[str]:
+    """For each label, show what other cuts would do: those that give round false-positive rates."""
+    measurement, cuts = evaluation.measurement, evaluation.thresholds
+    labels, is_clean = measurement.names[len(FIXED_VERDICTS) :], ~measurement.labelled
+    columns = zip(labels, measurement.label_scores.T, measurement.has_labels.T, strict=True)
+    for column, (label, scores, has_label) in enumerate(columns):
+        if label not in cuts.upper or not (has_label.any() and is_clean.any()):
+            continue
+        has_other = np.delete(measurement.got_labels, column, axis=1).any(axis=1)
+        found = np.quantile(scores[is_clean], 1 - np.array(_FALSE_RATES), method="higher")
+        rounded_up = (math.ceil(cut * 1e6) / 1e6 for cut in found)
+        rows = []
+        for cut in sorted({*rounded_up, cuts.upper[label]}, reverse=True):
+            is_above = scores > cut
+            is_unsure = ~is_above & ~has_other & (measurement.scores >= cuts.lower)
+            shares = (each.mean() for each in (is_above[is_clean], is_above[has_label], is_unsure))
+            today = " (today)" * (cut == cuts.upper[label])
+            rows.append((f"{cut:.6f}{today}", *(f"{share:.2%}" for share in shares)))
+        yield _table((f"Cut for {label}", "False", "Caught", "Unsure"), rows)
 
 
 def _term_tables(evaluation: Evaluation) -> Iterator[str]:

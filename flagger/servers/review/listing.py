@@ -1,195 +1,176 @@
-"""Pages through a queue and searches it. What it learns of a file is kept until that changes."""
+"""Asks the index which messages a reviewer sees, and finds them in the queues."""
 
-import bisect
-import contextlib
-import itertools
+import json
 import os
-import time
-import unicodedata
-from array import array
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import IO
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from flagger import disk
-from flagger.decode.folders import is_batch, is_ignored
-from flagger.decode.json_text import find_field
-from flagger.decode.mime import header_text
-from flagger.decode.options import ReadOptions, options_for
-from flagger.errors import Refusal, Unreadable
-from flagger.message import FIXED_VERDICTS, SPAM, UNSURE, Message
-from flagger.servers.batcher import Daemon
-from flagger.servers.review.entries import QueueEntry, find_entry
+import msgspec
 
-Found = tuple[str, float, Message | Unreadable]
-"""An id, when its file was written, and the message."""
+from flagger.errors import Refusal
+from flagger.message import FAILED
+from flagger.servers.review.entries import QueueEntry, entries_in, split_id
+from flagger.servers.review.index import Index, words_query
 
-_PAGE_MESSAGES = 25
-_SEARCH_SECONDS = 0.25
-_REMEMBERED_BYTES = 128 << 20
-_CLOCK_TICK_SECONDS = 0.05
+FIRST_PAGE = f"{1 << 62}.0"
+"""This cursor comes before every card."""
+
+_COLUMNS = "number, folder, name, digest, size, arrived, family, is_reviewed, is_taught"
 
 
-@dataclass(slots=True)
-class _File:
-    name: str
-    modified: int
-    changed: int
-    bounds: array[int] | None = None
-    """Where each record starts, and the last one ends."""
-    folded: dict[int, bytes] | None = None
-    """What a search looks at, by the message's number in the file."""
+class View(msgspec.Struct, frozen=True, kw_only=True):
+    """Says which messages are listed, and whether near-copies are one card."""
 
-    def order(self) -> tuple[int, str]:
-        return self.modified, self.name
+    queue: str = ""
+    """Only what waits in this queue. With none, all that waits, or all that a search finds."""
+    search: str = ""
+    grouped: bool = False
+    upto: int | None = None
+    """Leave out the messages that were found after the listing which gave this number."""
 
 
-class Listings:
-    def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
-        self._known: dict[tuple[Path, ReadOptions], Listing] = {}
+class Row(NamedTuple):
+    """Holds what the index knows of one message."""
 
-    def labels(self) -> list[str]:
-        existing = {queue.path.name for queue in self._daemon.queues.existing()}
-        labels = existing.union(self._daemon.current().labels).difference(FIXED_VERDICTS)
-        return sorted(labels, key=lambda label: (label == SPAM, label))
+    number: int
+    folder: str
+    name: bytes
+    digest: str
+    size: int
+    """A file of records may have the very same line several times."""
+    arrived: int
+    family: int
+    is_reviewed: bool
+    is_taught: bool
 
-    def __getitem__(self, name: str) -> Listing:
-        if name not in (names := (UNSURE, *self.labels())):
-            raise Refusal(404, f"the queue must be one of {', '.join(names)}")
-        settings = self._daemon.config.settings
-        key = self._daemon.queues[name].new, options_for(settings.format, settings.text_fields)
-        return self._known.setdefault(key, Listing(*key))
+    @property
+    def queue(self) -> str:
+        """Return the name of its queue."""
+        return self.folder.partition("/")[0]
 
-    def counts(self) -> dict[str, int]:
-        return {name: self[name].count() for name in (UNSURE, *self.labels())}
-
-
-class Listing:
-    def __init__(self, folder: Path, options: ReadOptions) -> None:
-        self.folder = folder
-        self.options = options
-        self._files: list[_File] = []
-        """The oldest first."""
-        self._listed_at: int | None = None
-        self._room = _REMEMBERED_BYTES
-
-    def count(self) -> int:
-        self._refresh()
-        return sum(map(self._size, self._files))
-
-    def page(self, search: str, after: str) -> tuple[list[Found], str | None]:
-        """A search stops after a moment with what it has found. The cursor says where to go on."""
-        if not after:
-            if exact := find_entry(self.folder, search.strip()):
-                return [(exact.id, exact.path.stat().st_mtime, exact.read(self.options))], None
-            self._refresh()
-        wanted, deadline = _fold(search), time.monotonic() + _SEARCH_SECONDS
-        found: list[Found] = []
-        for file, number in self._places(after):
-            if len(found) == _PAGE_MESSAGES or time.monotonic() > deadline:
-                return found, os.fsencode(f"{file.modified}/{number}/{file.name}").hex()
-            with contextlib.suppress(OSError, Unreadable):
-                if not wanted or wanted in self._folded(file, number):
-                    entry = self._entry(file, number)
-                    found.append((entry.id, file.modified / 1e9, entry.read(self.options)))
-        return found, None
-
-    def _places(self, cursor: str) -> Iterator[tuple[_File, int]]:
-        """Backwards, so that taking a listed record out does not renumber those to come."""
-        end, first, highest = len(self._files), None, 0
-        if cursor:
-            try:
-                modified, number, name = os.fsdecode(bytes.fromhex(cursor)).split("/")
-                first, highest = (int(modified), name), int(number)
-            except ValueError:
-                raise Refusal(400, "`after` must be the `next` of an earlier page") from None
-            end = bisect.bisect(self._files, first, key=_File.order)
-        for file in reversed(self._files[:end]):
-            size = min(self._size(file), highest + 1) if file.order() == first else self._size(file)
-            yield from zip(itertools.repeat(file), reversed(range(size)))
-
-    def _refresh(self) -> None:
-        try:
-            changed = self.folder.stat().st_ctime_ns
-        except FileNotFoundError:
-            self._files = []
-            return
-        if changed == self._listed_at:
-            return
-        is_settled = time.time() - changed / 1e9 > _CLOCK_TICK_SECONDS
-        known, self._files = {file.name: file for file in self._files}, []
-        with disk.open_folder(self.folder) as folder, os.scandir(folder) as entries:
-            for entry in entries:
-                if is_ignored(entry.name) or not entry.is_file(follow_symlinks=False):
-                    continue
-                try:
-                    status = entry.stat(follow_symlinks=False)
-                except FileNotFoundError:
-                    continue
-                if entry.name in known and known[entry.name].changed == status.st_ctime_ns:
-                    self._files.append(known.pop(entry.name))
-                else:
-                    self._files.append(_File(entry.name, status.st_mtime_ns, status.st_ctime_ns))
-        for gone in known.values():
-            self._forget_text(gone)
-        self._files.sort(key=_File.order)
-        self._listed_at = changed if is_settled else None
-
-    def _open(self, file: _File) -> IO[bytes]:
-        return disk.open_regular(f"{self.folder}/{file.name}", buffering=-1)
-
-    def _size(self, file: _File) -> int:
-        if file.bounds is None and is_batch(file.name):
-            try:
-                with self._open(file) as lines:
-                    self._measure(file, lines)
-            except OSError, Unreadable:
-                return 0
-        return 1 if file.bounds is None else len(file.bounds) - 1
-
-    def _measure(self, file: _File, lines: IO[bytes]) -> None:
-        self._forget_text(file)
-        file.changed = os.fstat(lines.fileno()).st_ctime_ns
-        file.bounds = array("q", itertools.accumulate(map(len, lines), initial=0))
-
-    def _forget_text(self, file: _File) -> None:
-        self._room += sum(map(len, file.folded.values())) if file.folded else 0
-        file.folded = None
-
-    def _entry(self, file: _File, number: int) -> QueueEntry:
-        if file.bounds is None:
-            return QueueEntry.of_file(self.folder / file.name)
-        with self._open(file) as lines:
-            if os.fstat(lines.fileno()).st_ctime_ns != file.changed:
-                self._measure(file, lines)
-            if number + 1 >= len(file.bounds):
-                raise FileNotFoundError(file.name)
-            lines.seek(file.bounds[number])
-            return QueueEntry.of_record(self.folder / file.name, lines.readline())
-
-    def _folded(self, file: _File, number: int) -> bytes:
-        if file.folded and number in file.folded:
-            return file.folded[number]
-        entry = self._entry(file, number)
-        folded = _fold(" ".join([file.name, *_searched(entry.read(self.options))]))
-        if len(folded) < self._room:
-            self._room -= len(folded)
-            file.folded = file.folded or {}
-            file.folded[number] = folded
-        return folded
+    @property
+    def key(self) -> str:
+        """Return a name that it keeps until somebody decides or moves it."""
+        return f"{self.number}/{self.is_reviewed:d}/{self.folder}"
 
 
-def _searched(message: Message | Unreadable) -> Iterator[str]:
-    if isinstance(message, Message):
-        yield message.text.decode(errors="replace")
-        for name in "from", "to", "message-id":
-            yield from map(header_text, message.origin.headers.get(name, ()))
-        if isinstance(id := find_field(message.origin.record, "id"), str | int):
-            yield str(id)
+class Listed(NamedTuple):
+    """Holds the newest message of a card, and how many the card stands for."""
+
+    row: Row
+    copies: int
 
 
-def _fold(text: str) -> bytes:
-    folded = unicodedata.normalize("NFC", text).casefold()
-    return b" ".join(folded.encode(errors="replace").split())
+def waiting(index: Index) -> dict[str, int]:
+    """Count the messages that wait in each queue."""
+    query = "SELECT folder, sum(size) FROM entries WHERE is_reviewed = 0 GROUP BY folder"
+    counts = index.database.execute(query)
+    return {folder.removesuffix("/new"): n for folder, n in counts if folder.endswith("/new")}
+
+
+def listed(index: Index, view: View, after: str, most: int) -> tuple[list[Listed], int]:
+    """Return the cards after a cursor, the newest first, and the number of messages in them all."""
+    if not (cursor := re.fullmatch(r"([0-8]?\d{1,18})\.(\d{1,18})", after or FIRST_PAGE, re.ASCII)):
+        raise Refusal(400, "`after` must be the `next` of an earlier page")
+    where, values = _conditions(view)
+    groups = "folder, is_reviewed, family" if view.grouped else "number"
+    query = f"""
+        WITH cards AS MATERIALIZED (
+            SELECT number, max(arrived) AS time, sum(size) AS copies FROM entries
+            WHERE {where} GROUP BY {groups})
+        SELECT {_COLUMNS}, copies, (SELECT sum(copies) FROM cards) FROM (
+            SELECT * FROM cards WHERE (time, number) < (?, ?)
+            ORDER BY time DESC, number DESC LIMIT ?
+        ) JOIN entries USING (number) ORDER BY time DESC, number DESC"""
+    found = index.database.execute(query, [*values, *map(int, cursor.groups()), most]).fetchall()
+    return [Listed(Row(*row), copies) for *row, copies, _ in found], found[0][-1] if found else 0
+
+
+def cursor_after(card: Listed) -> str:
+    """Return the `after` of the page that follows this card."""
+    return f"{card.row.arrived}.{card.row.number}"
+
+
+def standing(index: Index, keys: Iterable[str]) -> list[Row]:
+    """Return the messages with these keys that nobody has decided or moved since."""
+    wanted = dict.fromkeys(keys)
+    numbers = json.dumps([key.partition("/")[0] for key in wanted])
+    where = "number IN (SELECT CAST(value AS INTEGER) FROM json_each(?))"
+    by_key = {row.key: row for row in _rows(index, where, [numbers])}
+    return [by_key[key] for key in wanted if key in by_key]
+
+
+def chosen(index: Index, view: View, keys: Sequence[str] | None) -> list[list[Row]]:
+    """Return the messages of each of these cards, or of all in the view, each card's own first.
+
+    Of several keys that name one card, the first counts.
+    """
+    where, values = _conditions(view)
+    own = None if keys is None else standing(index, keys)
+    if own is not None and not view.grouped:
+        return [[row] for row in own]
+
+    def card_of(row: Row) -> object:
+        return (row.folder, row.is_reviewed, row.family) if view.grouped else row.number
+
+    cards = defaultdict(list, {card_of(row): [row] for row in reversed(own or ())})
+    if own is not None:
+        where += " AND family IN (SELECT value FROM json_each(?))"
+        values.append(json.dumps([row.family for row in own]))
+    for row in _rows(index, f"{where} ORDER BY arrived DESC", values):
+        if own is None or (card_of(row) in cards and row != cards[card_of(row)][0]):
+            cards[card_of(row)].append(row)
+    return list(cards.values())
+
+
+def with_id(index: Index, queue: str, id: str) -> list[Row]:
+    """Return the message in a queue's `new` that has this id. A whole file's name will do."""
+    (name, digest), folder = split_id(id), f"{queue}/new"
+    if not name or b"/" in name or b"\0" in name or name.startswith(b"."):
+        return []
+    index.reread(folder, name)
+    rows = _rows(index, "folder = ? AND name = ? AND ? IN ('', digest)", [folder, name, digest])
+    return rows if len(rows) == 1 else []
+
+
+def located(index: Index, rows: Iterable[Row]) -> dict[Row, QueueEntry]:
+    """Find messages in the queues, reading each file once. Those that have gone are left out."""
+    by_file = defaultdict[tuple[str, bytes], dict[str, Row]](dict)
+    for row in rows:
+        by_file[row.folder, row.name][row.digest] = row
+    found = {}
+    for file, wanted in by_file.items():
+        for entry in entries_in(index.path(*file)):
+            if entry.digest in wanted:
+                found[wanted.pop(entry.digest)] = entry
+                if not wanted:
+                    break
+        if wanted:
+            index.reread(*file)
+    return found
+
+
+def _rows(index: Index, where: str, values: Sequence[Any]) -> list[Row]:
+    query = f"SELECT {_COLUMNS} FROM entries WHERE {where}"
+    return list(map(Row._make, index.database.execute(query, values)))
+
+
+def _conditions(view: View) -> tuple[str, list[Any]]:
+    conditions, values = ["+number <= ?"], list[Any]([min(max(view.upto or 1 << 62, 0), 1 << 62)])
+    search = view.search.strip()
+    if view.queue:
+        # The plus keeps a search from walking the whole queue.
+        conditions.append("+" * bool(search) + "folder = ? AND is_reviewed = 0")
+        values.append(f"{view.queue}/new")
+    elif not search:
+        conditions.append(f"is_reviewed = 0 AND folder LIKE '%/new' AND folder != '{FAILED}/new'")
+    name, digest = split_id(search)
+    if len(digest) == 16 and digest.isalnum():
+        conditions.append("digest = ?")
+        search, values = os.fsdecode(name), [*values, digest]
+    if search:
+        conditions.append("number IN (SELECT rowid FROM words(?))")
+        values.append(words_query(search) or '""')
+    return " AND ".join(conditions), values

@@ -1,6 +1,7 @@
 """The review page, and the routes behind it."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,123 +12,125 @@ import msgspec
 from aiohttp import web
 
 from flagger.decode.files import read_bytes
-from flagger.errors import Refusal
-from flagger.message import CLEAN
 from flagger.servers.batcher import RequestBatcher
+from flagger.servers.connections import own_fault
 from flagger.servers.review.cards import Card, cards
-from flagger.servers.review.decisions import Decisions
-from flagger.servers.review.listing import Listings
+from flagger.servers.review.listing import View
+from flagger.servers.review.review import (
+    Cards,
+    Decided,
+    Decision,
+    History,
+    Overview,
+    Page,
+    Restored,
+    Review,
+)
 from flagger.servers.web.access import Needs
 from flagger.servers.web.bodies import JSON, json_body
 from flagger.servers.web.messages import Text
 from flagger.servers.web.routes import Route, json_response
+from flagger.state.volume import Volume
 
 _PAGE = Path(__file__).parents[1] / "review" / "page"
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/review.css": ("review.css", "text/css"),
-    "/review.js": ("review.js", "text/javascript"),
+_CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+# The index keeps up closely while somebody is reviewing, and otherwise now and then.
+_BUSY_SECONDS, _IDLE_SECONDS = 1, 60
+_PARAMETERS = {
+    "queue": "The queue's name. With none, all that waits is listed, or all that a search finds",
+    "search": "An id, or words that the message has",
+    "after": "The `next` of the page before",
+    "grouped": "With 1, near-copies are one card",
+    "order": "With `useful`, the cards that would teach the model most, as one page",
+    "partial": "With 1, the answer does not wait until the index holds every message",
 }
-
-
-class Overview(msgspec.Struct):
-    queues: dict[str, int]
-    """How many messages wait in each."""
-    labels: list[str]
-    model: str
-
-
-class Page(msgspec.Struct):
-    messages: list[Card]
-    next: str | None
-    """While this is set there may be more, even after an empty page."""
-
-
-class Decision(msgspec.Struct):
-    queue: str
-    id: str
-    label: str
 
 
 class Undo(msgspec.Struct):
     undo: str
 
 
-class Restored(msgspec.Struct):
-    queue: str
-    id: str
-
-
 def page_routes() -> list[Route]:
-    def route(path: str, name: str, kind: str) -> Route:
-        content = (_PAGE / name).read_bytes()
+    """Return a route for each of the page's files."""
+
+    def route(file: Path) -> Route:
+        content, kind = file.read_bytes(), _CONTENT_TYPES[file.suffix]
 
         async def send(_request: web.BaseRequest, _body: bytes) -> web.Response:
             return web.Response(body=content, content_type=kind, charset="utf-8")
 
-        return Route("GET", path, send, Needs.LOCALITY)
+        return Route("GET", "/" + file.name.removesuffix("index.html"), send, Needs.LOCALITY)
 
-    return [route(path, *file) for path, file in _FILES.items()]
+    return [route(file) for file in _PAGE.iterdir() if file.suffix in _CONTENT_TYPES]
 
 
-def review_routes(batcher: RequestBatcher) -> list[Route]:
-    """Return the routes behind the review page."""
-    daemon = batcher.daemon
-    listings, decisions = Listings(daemon), Decisions(daemon)
-    thread = ThreadPoolExecutor(1)  # so that no listing sees a move half done
+class ReviewRoutes:
+    """Hands each request to the review's thread."""
 
-    async def answer(work: Callable[[], Any]) -> web.Response:
-        return json_response(await asyncio.get_running_loop().run_in_executor(thread, work))
+    def __init__(self, batcher: RequestBatcher, volume: Volume) -> None:
+        self._batcher, self._volume = batcher, volume
+        self._review, self._thread = Review(batcher.daemon, volume), ThreadPoolExecutor(1)
+        self._last_asked = -float(_IDLE_SECONDS)
+        self.routes = [
+            Route("GET", "/v1/queues", self._queues, Needs.TOKEN, gives=Overview),
+            Route("GET", "/v1/messages", self._messages, Needs.TOKEN, {}, Page, _PARAMETERS),
+            Route("GET", "/v1/history", self._history, Needs.TOKEN, gives=History),
+            Route("POST", "/v1/standing", self._standing, Needs.TOKEN, {JSON: Cards}, Page),
+            Route("POST", "/v1/explain", self._explain, Needs.TOKEN, {JSON: Text}, Card),
+            Route("POST", "/v1/decide", self._decide, Needs.TOKEN, {JSON: Decision}, Decided),
+            Route("POST", "/v1/undo", self._undo, Needs.TOKEN, {JSON: Undo}, Restored),
+        ]
 
-    async def queues(_request: web.BaseRequest, _body: bytes) -> web.Response:
+    async def keep_up(self) -> None:
+        """Keep the index and the daily counts current, between requests."""
+        loop, last_round = asyncio.get_running_loop(), time.monotonic()
+        while True:
+            await asyncio.sleep(_BUSY_SECONDS)
+            now = time.monotonic()
+            if now - self._last_asked < _IDLE_SECONDS or now - last_round > _IDLE_SECONDS:
+                last_round = now
+                try:
+                    await loop.run_in_executor(self._thread, self._volume.save)
+                    while await loop.run_in_executor(self._thread, self._review.keep_up):
+                        pass
+                except Exception as error:
+                    own_fault(error)
+                    await asyncio.sleep(_IDLE_SECONDS)
+
+    async def _answer(self, work: Callable[..., Any], *arguments: Any) -> web.Response:
+        self._last_asked, loop = time.monotonic(), asyncio.get_running_loop()
+        return json_response(await loop.run_in_executor(self._thread, work, *arguments))
+
+    async def _queues(self, _request: web.BaseRequest, _body: bytes) -> web.Response:
         """The queues that can be reviewed: unsure, and one for each label."""
-        return await answer(
-            lambda: Overview(
-                listings.counts(), listings.labels(), daemon.current().model.metadata.id
-            )
+        return await self._answer(self._review.overview)
+
+    async def _messages(self, request: web.BaseRequest, _body: bytes) -> web.Response:
+        """A page of messages, the latest to arrive first."""
+        queue, search, after, grouped, order, partial = (
+            request.query.get(name, "") for name in _PARAMETERS
         )
+        view = View(queue=queue, search=search, grouped=grouped == "1")
+        return await self._answer(self._review.page, view, after, order == "useful", partial == "1")
 
-    async def messages(request: web.BaseRequest, _body: bytes) -> web.Response:
-        """A page of one queue's messages, the newest first."""
-        queue, search, after = (request.query.get(name, "") for name in parameters)
+    async def _history(self, _request: web.BaseRequest, _body: bytes) -> web.Response:
+        """Verdicts and corrections on each of the last days, and the last retrain."""
+        return await self._answer(self._review.history)
 
-        def page() -> Page:
-            found, cursor = listings[queue].page(search, after)
-            return Page(cards(daemon.current(), found), cursor)
+    async def _standing(self, _request: web.BaseRequest, body: bytes) -> web.Response:
+        """Which of these cards nobody has decided or taken, and how many copies each has now."""
+        return await self._answer(self._review.copies, msgspec.convert(json_body(body), Cards))
 
-        return await answer(page)
-
-    async def explain(_request: web.BaseRequest, body: bytes) -> web.Response:
+    async def _explain(self, _request: web.BaseRequest, body: bytes) -> web.Response:
         """Judge a text or a pasted mail, and show which words decided."""
         text = msgspec.convert(json_body(body), Text).text.encode(errors="replace")
-        message = await batcher.read(partial(read_bytes, text), len(text))
-        return await answer(lambda: cards(daemon.current(), [("", 0, message)])[0])
+        message = await self._batcher.read(partial(read_bytes, text), len(text))
+        return await self._answer(lambda: cards(self._batcher.daemon.current(), [message])[0])
 
-    async def decide(_request: web.BaseRequest, body: bytes) -> web.Response:
-        """Record a queued message's true label, or clean, and move it there."""
-        asked = msgspec.convert(json_body(body), Decision)
+    async def _decide(self, _request: web.BaseRequest, body: bytes) -> web.Response:
+        """Record the true label of queued messages, or clean, and move them there."""
+        return await self._answer(self._review.decide, msgspec.convert(json_body(body), Decision))
 
-        def move() -> Undo:
-            if asked.label not in (labels := (CLEAN, *listings.labels())):
-                raise Refusal(422, f"the label must be one of {', '.join(labels)}")
-            return Undo(decisions.decide(listings[asked.queue], asked.id, asked.label))
-
-        return await answer(move)
-
-    async def undo(_request: web.BaseRequest, body: bytes) -> web.Response:
-        """Take a decision back: the move and the correction."""
-        ticket = msgspec.convert(json_body(body), Undo).undo
-        return await answer(lambda: Restored(*decisions.undo(ticket)))
-
-    parameters = {
-        "queue": "The queue's name",
-        "search": "An id, or text that the message holds",
-        "after": "The `next` of the page before",
-    }
-    return [
-        Route("GET", "/v1/queues", queues, Needs.TOKEN, gives=Overview),
-        Route("GET", "/v1/messages", messages, Needs.TOKEN, gives=Page, query=parameters),
-        Route("POST", "/v1/explain", explain, Needs.TOKEN, {JSON: Text}, Card),
-        Route("POST", "/v1/decide", decide, Needs.TOKEN, {JSON: Decision}, Undo),
-        Route("POST", "/v1/undo", undo, Needs.TOKEN, {JSON: Undo}, Restored),
-    ]
+    async def _undo(self, _request: web.BaseRequest, body: bytes) -> web.Response:
+        """Take a decision back: the moves and the corrections."""
+        return await self._answer(self._review.undo, msgspec.convert(json_body(body), Undo).undo)

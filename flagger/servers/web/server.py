@@ -16,7 +16,7 @@ from flagger.servers.connections import Connections, own_fault, too_large
 from flagger.servers.metrics import Metrics
 from flagger.servers.web.access import Access, Needs
 from flagger.servers.web.messages import message_routes
-from flagger.servers.web.review import page_routes, review_routes
+from flagger.servers.web.review import ReviewRoutes, page_routes
 from flagger.servers.web.routes import Problem, Route, json_response, openapi
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -38,9 +38,10 @@ class Web:
         self._connections = connections
         self._metrics = metrics
         self._access = Access(batcher.daemon, listener)
+        self._review = ReviewRoutes(batcher, metrics.volume)
         self._api = [
             *message_routes(batcher),
-            *review_routes(batcher),
+            *self._review.routes,
             Route("GET", "/healthz", self._health, Needs.NOTHING),
             Route("GET", "/readyz", self._readiness, Needs.NOTHING),
             Route("GET", "/metrics", self._scrape, Needs.LOCALITY),
@@ -49,6 +50,7 @@ class Web:
         self._routes = {route.path: route for route in [*self._api, document, *page_routes()]}
 
     async def start(self) -> Callable[[], asyncio.Protocol]:
+        self._keeping_up = asyncio.create_task(self._review.keep_up())
         return web.Server(self._handle, access_log=None, tcp_keepalive=False)
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
