@@ -3,6 +3,8 @@
 
 # Where messages arrive: a plain folder or a Maildir.
 inbox: inbox
+# Growing files whose lines are messages, such as [/var/log/syslog].
+follow: []
 # Where they go: QUEUES/<verdict>/new. Fastest on the same mount as the inbox.
 queues: queues
 # Holds the trained model, the one before it, the corrections and the traffic sample.
@@ -15,7 +17,7 @@ settle: 1.0
 # Verdicts whose messages are deleted and not queued, such as [clean].
 discard: []
 
-# What a line on stdin is: lines (plain text), jsonl, log or journal.
+# What a line on stdin or in a followed file is: lines (plain text), jsonl, log or journal.
 # The last two also mark a broker's entries as logs.
 format: lines
 # Where the text is in a JSON record or a table, such as [title, event.body].

@@ -91,6 +91,7 @@ class ImapSettings(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     inbox: Place = "inbox"
+    follow: tuple[Place, ...] = ()
     queues: Place = "queues"
     state: Place = "state"
     model: Place | None = None

@@ -40,6 +40,8 @@ class Origin(NamedTuple):
     """The mail as it came, where it was read to be stored."""
     links: Sequence[tuple[str, str | None]] = ()
     """Each link's target as it is written, and the text that is shown for it."""
+    time: float | None = None
+    """When the record was written. Training keeps this in place of the record."""
 
 
 NO_ORIGIN = Origin()

@@ -18,9 +18,9 @@ Word = Annotated[str, Meta(min_length=1, description="a word")]
 class Features(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Says how text becomes features. docs/recipes.md explains each setting."""
 
-    unit: Literal["token", "word", "character", "lemma", "morpheme", "whitespace", "template"] = (
-        "token"
-    )
+    unit: Literal[
+        "token", "word", "character", "lemma", "morpheme", "whitespace", "template", "log"
+    ] = "token"
     ngrams: tuple[Length, Length] = (1, 1)
     weighting: Literal["contrast", "presence", "count", "tfidf", "sublinear"] = "count"
     least_contrast: Positive = 0.3
@@ -80,8 +80,8 @@ class Recipe(msgspec.Struct, frozen=True):
             raise ConfigError("word vectors need the logistic classifier")
         if features.vector_size and (features.unit == "token" or features.ngrams != (1, 1)):
             raise ConfigError("word vectors need ngrams [1, 1], and a unit other than token")
-        if self.classifier.kind == "novelty" and features.unit != "template":
-            raise ConfigError("the novelty classifier needs the unit template")
+        if self.classifier.kind == "novelty" and features.unit not in ("log", "template"):
+            raise ConfigError("the novelty classifier needs the unit log")
         return self
 
 
@@ -100,7 +100,7 @@ RECIPES = {
         Recipe("word2vec-lr", Features("word", min_count=40, vector_size=300), _BALANCED),
         Recipe("presence-nearest", Features("whitespace", weighting="presence"), _NEAREST),
         Recipe("tfidf-nearest", Features("word", weighting="tfidf"), _NEAREST),
-        Recipe("logs", Features("template", (1, 2), "contrast"), Classifier("novelty")),
+        Recipe("logs", Features("log", (1, 2), "contrast"), Classifier("novelty")),
     )
 }
 

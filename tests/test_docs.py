@@ -15,6 +15,7 @@ import click
 import msgspec
 import pytest
 import yaml
+from endpoint import Endpoint
 from support import LABELLED, ROOT, SAMPLES, flagger, free_port, maildir, queued, wait_until
 
 from flagger import cli
@@ -100,11 +101,15 @@ def test_the_mail_guide_up_to_its_system_changes(shell):
 
 def test_the_log_guide(shell):
     usual = "Mar  3 10:00:{0:02} web sshd[{0}]: Accepted key from 10.0.0.{0}\n"
-    Path("quiet-week.log").write_text("".join(map(usual.format, range(50))))
+    Path("app.log").write_text("".join(map(usual.format, range(50))))
+    with Endpoint() as endpoint:
+        first_alert = blocks("docs/logs.md")[0].partition("\n")[2]
+        shell(first_alert.replace("https://alerts.example.org/hook", endpoint.url))
+        assert wait_until(lambda: endpoint.taken)[0]["records"][0]["text"] == "FATAL this is a test"
     alert = "Mar  4 11:00:00 web kernel: fatal error on the disk\n"
     Path("syslog").write_text(usual.format(55) + alert)
     Path("journal").write_text('{"MESSAGE": "disk failed", "PRIORITY": "3"}\n' * 3)
-    commands = blocks("docs/logs.md")[0].replace("tail -F /var/log/", "cat ")
+    commands = blocks("docs/logs.md")[1].replace("tail -F /var/log/", "cat ")
     lines = shell("journalctl() { cat journal; }\n" + commands).splitlines(keepends=True)
     assert lines[-3] == alert
     assert [json.loads(line).get("repeats") for line in lines[-2:]] == [None, 2]

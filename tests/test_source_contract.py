@@ -174,6 +174,30 @@ class Stdin(Entrance):
     def is_empty(self):
         return True
 
+    def make_up_for_a_crash(self):
+        """What was in the pipe is lost, but nothing comes twice."""
+        received = self.received()
+        assert not received - self.sent
+        self.put(self.sent - received)
+
+
+class Followed(Entrance):
+    can_redeliver = False
+    flags = "--follow", "app.log"
+
+    def put(self, texts):
+        with open("app.log", "a") as file:
+            file.writelines(f"{text}\n" for text in texts)
+
+    def is_empty(self):
+        return True
+
+    def make_up_for_a_crash(self):
+        """The last batch may come twice, but nothing is lost."""
+        received = self.received()
+        assert not self.sent - received and max(received.values()) <= 2
+        self.sent = received
+
 
 class Redis(Entrance):
     prelude = IMPATIENT_WORKER
@@ -217,7 +241,7 @@ Shard.call = dying
         self.server.kill()
 
 
-@pytest.fixture(params=[Maildir, Folder, JsonLines, Table, Log, Mbox, Stdin, Redis])
+@pytest.fixture(params=[Maildir, Folder, JsonLines, Table, Log, Mbox, Stdin, Followed, Redis])
 def entrance(request):
     made = request.param()
     yield made
@@ -275,9 +299,7 @@ def test_a_crash_at_any_step_repeats_nothing_and_loses_nothing_that_can_come_aga
         code = entrance.run(models[0], entrance.die_at_step.format(step=step), code=None)
         entrance.run(models[1])
         if not entrance.can_redeliver and code:
-            received = entrance.received()
-            assert not received - entrance.sent
-            entrance.put(entrance.sent - received)
+            entrance.make_up_for_a_crash()
             entrance.run(models[1])
         entrance.check()
         if not code:
@@ -286,6 +308,8 @@ def test_a_crash_at_any_step_repeats_nothing_and_loses_nothing_that_can_come_aga
 
 
 def test_a_message_that_keeps_killing_the_process_fails_alone(model, entrance):
+    if isinstance(entrance, Followed):
+        return  # a plain line passes through no parser, so none is set aside
     entrance.send(4, "poison")
     crashes = 0
     while entrance.run(model, POISON, code=None):

@@ -13,10 +13,12 @@ from flagger.decode.folders import files_of
 from flagger.decode.options import ReadOptions
 from flagger.errors import FlaggerError
 from flagger.judge.judge import Judge
+from flagger.judge.verdicts import Verdicts
 from flagger.message import Message
 from flagger.model import explain as explaining
 from flagger.model.model import Model
 from flagger.workers import WorkerDied, Workers, worker_count
+lazy from flagger.judge.incidents import Incidents
 
 _FILES_PER_TASK = 512
 _BATCH_ITEMS = 4096
@@ -73,9 +75,16 @@ def _in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
         yield batch
 
 
+def _judged(judge: Judge, user: str, items: list[Item]) -> Verdicts:
+    verdicts = judge.messages([item.message for item in items], [user] * len(items))
+    if verdicts.log_lines:
+        Incidents(judge.model).follow(verdicts.log_lines, verdicts)
+    return verdicts
+
+
 def as_json(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
     """Judge a batch, and return its verdict records."""
-    verdicts = judge.messages([item.message for item in items], [user] * len(items))
+    verdicts = _judged(judge, user, items)
     for row, (_, message, _) in enumerate(items if explain else ()):
         if isinstance(message, Message):
             verdicts.add_member(row, "explanation", _explanation_json(judge, message))
@@ -84,7 +93,7 @@ def as_json(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
 
 def as_text(judge: Judge, user: str, explain: bool, items: list[Item]) -> bytes:
     """Judge a batch, and return a line for each message."""
-    verdicts = judge.messages([item.message for item in items], [user] * len(items))
+    verdicts = _judged(judge, user, items)
     names = [verdicts.names[code] for code in verdicts.codes.tolist()]
     lines, scores = [], verdicts.scores.tolist()
     for row, (place, message, _) in enumerate(items):

@@ -26,10 +26,17 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
 @click.command("run")
 @click.option("--inbox", type=options.PATH, metavar="DIR", help="A plain folder or a Maildir.")
 @click.option("--stdin", is_flag=True, help="Read lines from stdin in place of an inbox.")
+@click.option(
+    "--follow",
+    multiple=True,
+    callback=lambda _context, _option, paths: tuple(map(os.path.abspath, paths)),
+    metavar="FILE",
+    help="Read the lines of a growing file, across rotation and restarts. Repeatable.",
+)
 @click.option("--no-inbox", is_flag=True, help="Only answer --spamd, --milter and --http.")
 @click.option("--queues", type=options.PATH, metavar="DIR", help="Where messages go.")
 @click.option("--once", is_flag=True, help="Drain what is there, then exit.")
-@click.option("--format", type=click.Choice(options.LINE_FORMATS), help="What a line on stdin is.")
+@click.option("--format", type=click.Choice(options.LINE_FORMATS), help="What a line is.")
 @click.option("--dry-run", is_flag=True, help="Log each verdict, and move nothing.")
 @click.option("--check", is_flag=True, help="Load the config, rules and model, then exit.")
 @click.option(
@@ -80,12 +87,15 @@ def command(
     config: Path | None,
     **flags: Any,
 ) -> None:
-    """Route each message from an inbox, a mailbox, stdin or a broker, and answer clients."""
-    if stdin + no_inbox + bool(flags["inbox"]) + bool(flags["redis"]) + bool(urls) > 1:
-        raise click.UsageError("give one of --inbox, --imap, --stdin, --redis and --no-inbox")
+    """Route each message from an inbox, a mailbox, a stream or a broker, and answer clients."""
+    sources = stdin, no_inbox, flags["inbox"], flags["redis"], urls, (follow := flags["follow"])
+    if sum(map(bool, sources)) > 1:
+        raise click.UsageError(
+            "give one of --inbox, --imap, --stdin, --follow, --redis, --no-inbox"
+        )
     if dry_run and flags["redis"]:
-        raise click.UsageError("--dry-run goes with an inbox, --imap or --stdin")
-    if not stdin and (cursor_file or flags["suppress_repeats"]):
+        raise click.UsageError("--dry-run goes with an inbox, --imap, --stdin or --follow")
+    if not stdin and (cursor_file or (flags["suppress_repeats"] and not follow)):
         raise click.UsageError("--cursor-file and --suppress-repeats go with --stdin")
     if (once or dry_run) and (no_inbox or flags["spamd"] or flags["milter"] or flags["http"]):
         raise click.UsageError("--once and --dry-run answer no clients")
@@ -96,7 +106,9 @@ def command(
             sender(url)
         return
     signals = Signals()  # before the slow imports, so that an early SIGHUP is not fatal
-    mode = RunMode(stdin, bool(flags["inbox"]), bool(urls), no_inbox, once, cursor_file)
+    mode = RunMode(
+        stdin, bool(flags["inbox"]), bool(urls), bool(follow), no_inbox, once, cursor_file
+    )
     run(Service(read_config, signals, dry_run), mode)
 
 

@@ -27,6 +27,7 @@ lazy from flagger.redis.following import Follower
 lazy from flagger.redis.source import StreamSource
 lazy from flagger.sinks.junk import JunkSink
 lazy from flagger.sinks.notifications import Notifications
+lazy from flagger.sources.followed import FollowedFile
 lazy from flagger.sources.imap.account import accounts
 lazy from flagger.sources.imap.source import ImapSource
 lazy from flagger.sources.inbox.source import InboxSource
@@ -39,6 +40,7 @@ class RunMode(NamedTuple):
     stdin: bool
     inbox: bool
     imap: bool
+    follow: bool
     no_inbox: bool
     once: bool
     cursor_file: Path | None
@@ -65,14 +67,31 @@ def run(service: Service, mode: RunMode) -> None:
 
 def _sources_and_sinks(service: Service, mode: RunMode, listens: bool) -> list[tuple[Source, Sink]]:
     config, settings = service.config, service.config.settings
-    is_named = mode.stdin or mode.inbox or mode.imap or mode.no_inbox
+    is_named = mode.stdin or mode.inbox or mode.imap or mode.follow or mode.no_inbox
     if settings.redis and not (is_named or service.dry_run):
         return _streams(service, mode.once)
     mailboxes: list[tuple[Source, Sink]] = []
     if settings.imap and (mode.imap or not is_named):
         sink = LogSink() if service.dry_run else JunkSink(service.meter)
         mailboxes = [(ImapSource(each, service.dry_run), sink) for each in accounts(config)]
-    return mailboxes + ([] if mode.imap else _queued(service, mode, listens or bool(mailboxes)))
+    named = mailboxes + (_followed(service) if mode.follow or not is_named else [])
+    is_all = mode.imap or mode.follow
+    return named + ([] if is_all else _queued(service, mode, listens or bool(named)))
+
+
+def _followed(service: Service) -> list[tuple[Source, Sink]]:
+    config = service.config
+    paths = dict.fromkeys(map(config.path, config.settings.follow))
+    if service.dry_run:
+        return [(FollowedFile(path, None), LogSink()) for path in paths]
+    if paths:
+        service.keep_queues(create=True)
+    state = config.path(config.settings.state)
+    return [(FollowedFile(path, state), _queue_sink(service)) for path in paths]
+
+
+def _queue_sink(service: Service) -> QueueSink:
+    return QueueSink(lambda: service.queues, service.meter, service.is_stopping)
 
 
 def _queued(service: Service, mode: RunMode, has_other_work: bool) -> list[tuple[Source, Sink]]:
@@ -82,7 +101,7 @@ def _queued(service: Service, mode: RunMode, has_other_work: bool) -> list[tuple
     if mode.no_inbox or (has_other_work and not has_inbox and not mode.stdin):
         service.keep_queues(create=False)
         return []
-    queues = QueueSink(lambda: service.queues, service.meter, service.is_stopping)
+    queues = _queue_sink(service)
     if not service.dry_run:
         service.keep_queues(create=True)
     if mode.stdin:

@@ -13,17 +13,21 @@ from flagger.config import seconds_in
 from flagger.decode.batch import Decoded
 from flagger.errors import ConfigError, FlaggerError
 from flagger.judge.judge import Judge
-from flagger.judge.repeats import Repeats
 from flagger.judge.verdicts import Verdicts
 from flagger.sinks.sink import Judged, Sink, Write
 from flagger.sources.source import Loan, Source
 from flagger.workers import worker_count
+lazy from flagger.judge.incidents import Incidents
+lazy from flagger.judge.repeats import Repeats
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 class Host:
     """What a runner needs of the process that it runs in."""
+
+    wants_silences = False
+    """Whether an alert may be written that stands for no line of the input."""
 
     def current(self) -> Judge:
         """Return the judge for the next batch."""
@@ -49,7 +53,8 @@ class Host:
 class _Ready(NamedTuple):
     judged: Judged
     write: Write | None
-    """It is None where repeats must be muted first."""
+    """It is None where the verdicts depend on earlier batches."""
+    judge: Judge
 
 
 class Runner:
@@ -70,6 +75,7 @@ class Runner:
         self._failure: FlaggerError | None = None
         window = None if source.can_redeliver else host.current().settings.suppress_repeats
         self._repeats = Repeats(seconds_in(window)) if window else None
+        self._incidents: Incidents | None = None
 
     def run(self) -> None:
         """Work until the host stops, or with `once`, until the source is drained."""
@@ -134,12 +140,17 @@ class Runner:
         started = time.perf_counter()
         decoded = loan.decode()
         judged = Judged(loan, decoded, judge.decide(decoded, is_traffic=True), started)
-        return _Ready(judged, None if self._repeats else self._sink.prepare(judged))
+        is_final = not (self._repeats or judged.verdicts.log_lines)
+        return _Ready(judged, self._sink.prepare(judged) if is_final else None, judge)
 
     def _deliver(self, ready: _Ready) -> None:
-        judged, write = ready
+        judged, write, judge = ready
+        if (lines := judged.verdicts.log_lines) and judged.decoded.lines:
+            if not self._incidents or self._incidents.model is not judge.model:
+                self._incidents = Incidents(judge.model)
+            self._incidents.follow(lines, judged.verdicts)
+        self._write_summaries()
         if self._repeats:
-            self._write_summaries()
             self._repeats.mute(judged.decoded, judged.verdicts)
         self._host.notify(judged.decoded, judged.verdicts)
         self._write(write or self._sink.prepare(judged))
@@ -147,9 +158,18 @@ class Runner:
             self.source.commit(judged.loan)
 
     def _write_summaries(self, final: bool = False) -> None:
+        """Write the alerts that stand for no one line: silences, and the sums of repeats."""
+        if self._incidents:
+            for alert in self._incidents.silences():
+                if self._host.wants_silences and self.source.is_endless:
+                    self._host.notify(*alert)
+                    self._write_alone(*alert)
         for summary in self._repeats.summaries(final) if self._repeats else ():
-            judged = Judged(Loan(self.source.name), *summary, time.perf_counter())
-            self._write(self._sink.prepare(judged))
+            self._write_alone(*summary)
+
+    def _write_alone(self, decoded: Decoded, verdicts: Verdicts) -> None:
+        judged = Judged(Loan(self.source.name), decoded, verdicts, time.perf_counter())
+        self._write(self._sink.prepare(judged))
 
     def _write(self, write: Write) -> None:
         """What its source cannot deliver again is held here until the sink has it, or gives up."""

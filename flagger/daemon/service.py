@@ -35,6 +35,8 @@ _SWEEP_SECONDS = 600
 class Service(Host):
     """Runners and servers may use it from any thread. `attend` and `wait` are the main one's."""
 
+    wants_silences = True
+
     def __init__(self, read_config: Callable[[], Config], signals: Signals, dry_run: bool) -> None:
         self.dry_run = dry_run
         self.signals = signals

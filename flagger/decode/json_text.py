@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from flagger.decode import limits
+from flagger.decode.log_records import MARKS, log_text
 from flagger.decode.options import ReadOptions
 from flagger.errors import Unreadable
 from flagger.message import NO_ORIGIN, Message, Origin
@@ -32,7 +33,7 @@ _TOO_SHORT_TO_NEST = 2 * limits.JSON_DEPTH
 _LIST_DEPTH = 5  # Telegram's export of every chat has its messages at 3
 _IN_EVERY_VERDICT = frozenset(("verdict", "score", "model", "message"))
 _VERDICT_MEMBERS = _IN_EVERY_VERDICT | {"error", "rule", "correction", "reviewed", "repeats"}
-_VERDICT_MEMBERS |= {"labels", "scores", "burst"}
+_VERDICT_MEMBERS |= {"labels", "scores", "burst", "continues", "surge", "silence", "ids", "authors"}
 # Only tags that cannot hide what they enclose. Any other `<` is a character that someone typed.
 _ELEMENTS = """a abbr article b big blockquote body br center cite code dd del div dl dt em
     figcaption figure font h[1-6] hr html i img ins kbd li mark mx-reply ol p pre s section small
@@ -135,6 +136,8 @@ def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
         if type(inner) is dict and not _named_values(inner, fields):
             fields = [path.removeprefix("message.") for path in fields]
         return record_text(inner, fields)
+    if not (fields or MARKS.isdisjoint(record)) and (logged := log_text(record)) is not None:
+        return logged.encode("utf-8", "replace")
     text = record.get(fields[0] if fields else "text")
     is_all = len(fields) == 1 if fields else _SUBJECTS.isdisjoint(record)
     if text and is_all and type(text) is str and "<" not in text:

@@ -1,7 +1,9 @@
-"""A log line's kind: its words, with all that varies between repeats masked."""
+"""The unit `template`, by which flagger 0.1 read log lines. Its models hold these words."""
 
 import re
 from functools import lru_cache
+
+from flagger.decode.log_records import DETAILS
 
 _SYSLOG_PREFIX = re.compile(
     r"(?:<\d+>)?(?:\w{3} +\d+ [\d:.]+|\d{4}-[\d-]+t[\d:.+z-]+) "
@@ -31,7 +33,7 @@ _MASK = "#"
 
 def template_words(line: str) -> tuple[str, ...]:
     """Return a log line's words in lower case, with no syslog prefix and variable parts masked."""
-    line = line.lower()
+    line = line.partition(DETAILS)[0].lower()
     if prefix := _SYSLOG_PREFIX.match(line):
         line = line[prefix.end() :]
     if any(map(line.__contains__, _STATUS_STEMS)):

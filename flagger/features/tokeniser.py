@@ -14,6 +14,7 @@ from flagger.features.alphabet import Alphabet
 from flagger.features.dictionary import Dictionary
 from flagger.features.term_buffer import WORD, TermBuffer, new_buffer
 from flagger.recipes import Features
+lazy from flagger.features.log_lines import read_log_lines
 
 STRETCH_BYTES = 32 << 10
 
@@ -41,7 +42,7 @@ class Tokeniser(NamedTuple):
     def of(cls, features: Features, stored: Alphabet | None = None) -> Tokeniser:
         """Return the tokeniser for these settings, with a model's `stored` alphabet if given."""
         unit = features.unit
-        is_split = languages.splitter(unit) is not None
+        is_split = languages.splitter(unit) is not None or unit == "log"
         letters = stored or (
             alphabet.undisguising() if unit == "token" else alphabet.lower_casing(is_split)
         )
@@ -63,6 +64,8 @@ class Tokeniser(NamedTuple):
         if self.rich:
             # Long texts in stretches, so that no amount of filler can drown one of them.
             return batch.in_stretches(STRETCH_BYTES)
+        if _UNITS[self.unit] == "log":
+            return batch._replace(texts=read_log_lines(batch.texts).templates)
         split = languages.splitter(_UNITS[self.unit])
         if split is None and _CAPITAL_SIGMA not in batch.texts.data.tobytes():
             return batch

@@ -3,12 +3,10 @@
 A kernel finds the texts that repeat an earlier one, so that only those cost any Python.
 """
 
-import contextlib
 import threading
 import time
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +14,14 @@ import numpy as np
 from flagger.config import BurstSettings, seconds_in
 from flagger.decode.batch import Decoded
 from flagger.decode.json_text import find_field
+from flagger.decode.log_records import record_time
 from flagger.decode.spans import Spans
 from flagger.features.variants import Groups, Variants, variants
 from flagger.judge.verdicts import Verdicts
 from flagger.message import CLEAN, UNSURE
 
-_AUTHOR_FIELDS = "author", "author_id", "user", "user_id", "username", "sender", "from", "nick"
+AUTHOR_FIELDS = "author", "author_id", "user", "user_id", "username", "sender", "from", "nick"
 _NAME_FIELDS = "id", "username", "name"
-_TIME_FIELDS = "timestamp", "ts", "time", "date", "created_at"
 _FEWEST_SHARED_WORDS = 4
 # Greetings and laughter are shorter than this, or have fewer different letters.
 _TELLING_LETTERS, _TELLING_ALPHABET, _FEWEST_WORDS_REPEATED = 30, 10, 3
@@ -62,7 +60,7 @@ class Bursts:
 
     def __init__(self, settings: BurstSettings) -> None:
         self._settings, self._seconds = settings, seconds_in(settings.window)
-        self._fields = (settings.author_field,) if settings.author_field else _AUTHOR_FIELDS
+        self._fields = (settings.author_field,) if settings.author_field else AUTHOR_FIELDS
         self._groups = Groups(_SLOTS)
         self._streaks = OrderedDict[Hashable, _Streak]()
         self._lock = threading.Lock()
@@ -94,12 +92,13 @@ class Bursts:
         is_repeat[groups[is_repeat & (groups >= first)] - first] = True
         # In a backlog, only a record's own time can tell a flood from a talkative author.
         is_live = len(records) <= _LIVE_BATCH
-        has_times = _time_of(records[0]) is not None
+        has_times = record_time(records[0]) is not None
         sizes, early = dict[int, int](), defaultdict[Hashable, list[tuple[int, _Post]]](list)
         for row in np.flatnonzero(is_repeat | is_live | has_times).tolist():
-            if (author := self._author_of(records[row])) is None:
+            if (name := author_of(records[row], self._fields)) is None:
                 continue
-            written = _time_of(records[row])
+            # A name may be of any length.
+            author, written = hash(str(name)), record_time(records[row])
             post = _Post(first + row, now if written is None else written, author)
             kinds: list[tuple[Hashable, int, bool]] = []
             if is_live or written is not None:
@@ -130,14 +129,16 @@ class Bursts:
         while streaks and next(iter(streaks.values())).posts[-1].number < number:
             streaks.popitem(last=False)
 
-    def _author_of(self, record: Any) -> Hashable | None:
-        for field in self._fields:
-            author = find_field(record, field)
-            if isinstance(author, dict):
-                author = next((author[name] for name in _NAME_FIELDS if name in author), None)
-            if type(author) in (str, int) and author != "":
-                return hash(str(author))  # a name may be of any length
-        return None
+
+def author_of(record: Any, fields: Sequence[str] = AUTHOR_FIELDS) -> str | int | None:
+    """Return the name or id of a record's author, from the first of these fields that has one."""
+    for field in fields:
+        author = find_field(record, field)
+        if isinstance(author, dict):
+            author = next((author[name] for name in _NAME_FIELDS if name in author), None)
+        if type(author) in (str, int) and author != "":
+            return author  # type: ignore[no-any-return]
+    return None
 
 
 def _is_telling(text: str) -> bool:
@@ -145,16 +146,3 @@ def _is_telling(text: str) -> bool:
     letters = [char for char in text[:500].lower() if char.isalpha()]
     weight = len(letters) + sum(char >= "\u2e80" for char in letters)
     return "://" in text or (weight >= _TELLING_LETTERS and len(set(letters)) >= _TELLING_ALPHABET)
-
-
-def _time_of(record: Any) -> float | None:
-    """Return when a record was written, from seconds or milliseconds since 1970, or ISO 8601."""
-    for field in _TIME_FIELDS if type(record) is dict else ():
-        if type(value := record.get(field)) in (int, float, str):
-            with contextlib.suppress(ValueError, OverflowError):
-                if 1e8 < (number := float(value)) < 1e14:
-                    return number / 1000 if number > 1e11 else number
-            with contextlib.suppress(ValueError, TypeError, OverflowError):
-                if ":" in value:  # a date alone would put a whole day into one second
-                    return datetime.fromisoformat(value).timestamp()
-    return None

@@ -14,6 +14,7 @@ from flagger.judge.sampling import Sampler
 from flagger.judge.verdicts import Verdicts
 from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, Message
 from flagger.model.model import Model
+lazy from flagger.features.log_lines import read_log_lines
 lazy from flagger.judge.rules import Rules
 
 Stage = Callable[[Decoded, Verdicts], None]
@@ -53,7 +54,7 @@ class Judge:
         stages: list[Stage | None] = [
             corrections.overrule if corrections else None,
             rules.overrule if rules else None,
-            _spare_our_log if settings.reads_logs else None,
+            _spare_our_log if settings.reads_logs or model.novelty else None,
             _fail_the_unreadable,
             partial(sampler.offer, model) if sampler else None,
         ]
@@ -61,13 +62,15 @@ class Judge:
 
     def decide(self, decoded: Decoded, is_traffic: bool = False) -> Verdicts:
         """Give each message of a batch its verdict. Only new traffic counts towards bursts."""
-        codes, scores, _, label_scores, is_above = self.model.predict(
-            decoded.batch, self.thresholds
-        )
-        verdicts = Verdicts(
-            self.model.metadata.id, self.verdict_names, codes, scores, label_scores, is_above
-        )
-        if is_traffic and self._bursts:
+        batch, model, lines, readings = decoded.batch, self.model, None, None
+        if model.metadata.features.unit == "log" and model.novelty:
+            records = decoded.records or [message.origin.record for message in decoded.messages]
+            lines = read_log_lines(batch.texts, records)
+            readings = batch._replace(texts=lines.templates)
+        codes, scores, _, label_scores, is_above = model.predict(batch, self.thresholds, readings)
+        columns = codes, scores, label_scores, is_above
+        verdicts = Verdicts(model.metadata.id, self.verdict_names, *columns, log_lines=lines)
+        if is_traffic and self._bursts and not model.novelty:
             self._bursts(decoded, verdicts)
         for stage in self._stages:
             stage(decoded, verdicts)

@@ -16,8 +16,9 @@ from flagger.decode.charsets import is_utf8
 from flagger.decode.lines import LongLine
 from flagger.decode.spans import Ints, Spans, pack
 from flagger.judge.records import LabelScores, render
-from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, UNSURE
+from flagger.message import CLEAN, FAILED, FIXED_VERDICTS, FLAGGED, UNSURE
 from flagger.model.kernel import Doubles
+lazy from flagger.features.log_lines import LogLines
 
 Pieces = Iterable[bytes | memoryview]
 
@@ -54,12 +55,34 @@ class Verdicts:
     """The rows that are not written, such as repeats."""
     bursts: dict[int, int] = field(default_factory=dict)
     """For each row that is part of a raid or a flood, the size of that so far."""
+    log_lines: LogLines | None = None
+    """A model of logs leaves what it read, from which incidents are found."""
+    details: dict[int, dict[str, object]] = field(default_factory=dict)
+    """The figures of a `surge` or a `silence`."""
+    continuing: set[int] = field(default_factory=set)
+    """The rows that are further lines of an event, such as a stack trace."""
+    already_told: set[int] = field(default_factory=set)
+    """The rows of an incident whose first alert has gone out."""
+
+    @classmethod
+    def of_one(cls, model_id: str, verdict: str) -> Verdicts:
+        """Return a batch of one message that no model has scored."""
+        names = *FIXED_VERDICTS, FLAGGED if verdict in FIXED_VERDICTS else verdict
+        scores = np.zeros((1, 1))
+        verdicts = cls(model_id, names, np.zeros(1, np.int64), np.zeros(1), scores, scores > 0)
+        verdicts.change(0, verdict)
+        return verdicts
+
+    def change(self, row: int, verdict: str, score: float | None = None) -> None:
+        """Replace a verdict. By default its score is that of certainty."""
+        self.codes[row], self.is_above[row] = self.names.index(verdict), False
+        usual = {CLEAN: 0, UNSURE: 0.5, FAILED: np.nan}.get(verdict, 1)
+        self.scores[row] = usual if score is None else score
 
     def overrule(self, row: int, verdict: str, note: tuple[str, object]) -> None:
         """Replace a verdict, and say why."""
-        self.codes[row], self.notes[row] = self.names.index(verdict), note
-        self.is_above[row] = False
-        self.scores[row] = {CLEAN: 0, UNSURE: 0.5, FAILED: np.nan}.get(verdict, 1)
+        self.change(row, verdict)
+        self.notes[row] = note
 
     def add_member(self, row: int, name: str, value: object) -> None:
         """Put one more member into a row's record."""
@@ -76,7 +99,8 @@ class Verdicts:
         score = {} if self.name(row) == FAILED else {"score": float(self.scores[row])}
         note = dict([self.notes[row]]) if row in self.notes else {}
         burst = {"burst": self.bursts[row]} if row in self.bursts else {}
-        return {"verdict": self.name(row), **score, "model": self.model_id, **note, **burst}
+        more = note | burst | self.details.get(row, {})
+        return {"verdict": self.name(row), **score, "model": self.model_id, **more}
 
     def name(self, row: int) -> str:
         """Return a row's verdict."""
@@ -144,6 +168,12 @@ class Verdicts:
         extras = {row: _member(*note) for row, note in self.notes.items()}
         for row, size in self.bursts.items():
             extras[row] = extras.get(row, b"") + b',"burst":%d' % size
+        for row, details in self.details.items():
+            extras[row] = extras.get(row, b"") + b"".join(
+                itertools.starmap(_member, details.items())
+            )
+        for row in self.continuing:
+            extras[row] = extras.get(row, b"") + b',"continues":true'
         for row, members in self.members.items():
             extras[row] = extras.get(row, b"") + members
         for row, original in (originals or {}).items():

@@ -21,6 +21,9 @@ from flagger.model.metadata import Thresholds
 from flagger.model.model import Margins, Model
 
 _WEAK_PULL = 0.2
+# The tokeniser itself is slow on single words, so it is only asked about so many, outside ASCII.
+_WORDS_READ_EXACTLY = 60
+_PLAIN_TERM = re.compile(r"[^\W\d_]+|\d+|\S")
 _KIND_NAMES = {
     term_buffer.WORD: "word",
     term_buffer.PHRASE: "phrase",
@@ -72,7 +75,8 @@ class Explanation(NamedTuple):
 def explain(model: Model, message: Message, thresholds: Thresholds | None = None) -> Explanation:
     """Take a message's margin apart into the terms that made it."""
     batch, thresholds = Batch.of([message]), thresholds or model.metadata.thresholds
-    readings, logits = model.reading_logits(batch, thresholds)
+    readings = model.scorer.tokeniser.readings(batch)
+    logits = model.reading_logits(readings, thresholds)
     label = int(decide(logits.max(axis=0, keepdims=True), model.metadata, thresholds).labels[0])
     scorer, neighbour = model.scorer, None
     bias = float(model.biases[int(bool(message.fields)), label])
@@ -109,8 +113,9 @@ def explain(model: Model, message: Message, thresholds: Thresholds | None = None
         clues = [Clue("neighbour", f"row {example}", float(nearest.margins()[0, label]))]
     margin = bias + sum(clue.weight for clue in clues)
     if model.novelty:
-        held, reason = model.novelty.clamp(text, margin)
-        clues.insert(0, Clue("kind of line", reason, held - margin))
+        known = model.novelty.kind_of(text)
+        held = min(max(margin, known.least), known.most)
+        clues.insert(0, Clue("kind of line", known.reason, held - margin))
         margin = held
     part = part and unicodedata.normalize("NFC", part)
     whole = text.decode(errors="replace")
@@ -139,16 +144,18 @@ def highlighted(model: Model, explanation: Explanation, text: str) -> list[tuple
     """Cut the text into pieces, each with its pull: ±1 for the strongest word, 0 for the weak."""
     weights = {clue.term: clue.weight for clue in explanation.clues if clue.field == "word"}
 
+    exact = itertools.count()
+
     def weigh(word: str) -> float:
-        if word.isascii() and word.isalpha():
-            return weights.get(word.lower(), 0.0)
+        if word.isascii() or next(exact) >= _WORDS_READ_EXACTLY:
+            return sum(weights.get(part, 0.0) for part in _PLAIN_TERM.findall(word.lower()))
         scorer = model.scorer
         terms = scorer.terms(Message(word.encode()), 0) if isinstance(scorer, Scorer) else []
         found = (describe_term(t.kind, t.spelling)[1] for t in terms if t.kind == term_buffer.WORD)
         return sum(weights.get(term, 0.0) for term in found)
 
     pieces = re.findall(r"\S+|\s+", text)
-    known = {word: weigh(word) for word in set(pieces) if not word.isspace()}
+    known = {word: weigh(word) for word in dict.fromkeys(pieces) if not word.isspace()}
     strongest = max(map(abs, known.values()), default=0)
     pulls = {word: w / strongest for word, w in known.items() if abs(w) > strongest * _WEAK_PULL}
     runs = itertools.groupby(pieces, lambda piece: pulls.get(piece, 0.0))

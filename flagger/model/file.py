@@ -168,6 +168,7 @@ def _is_consistent(model: Model) -> bool:
         )
         and len(model.remembered.ends) == 2 * len(model.remembered.classes)
         and len(metadata.calibration.lines(len(metadata.labels))) == len(metadata.labels)
+        and len(metadata.rhythms) in (0, len(model.remembered.classes))
         and metadata.id.isalnum()
         and fits(model.dictionary, model.weights)
         and (model.mail_weights is None or fits(model.dictionary, model.mail_weights))

@@ -104,6 +104,19 @@ class LongTexts(msgspec.Struct, frozen=True):
     """This is in tokens."""
 
 
+RATE_SECONDS = 300.0
+"""Log lines are counted in windows of this length."""
+
+
+class Rhythm(msgspec.Struct, frozen=True, array_like=True):
+    """Says how often one kind of log line came in training."""
+
+    usual_count: float
+    """Its lines in a window, of those windows in which it came at all."""
+    longest_gap: float
+    """This is in seconds, or 0 if the kind did not come regularly."""
+
+
 NEVER = 1000.0
 """A caution that nothing overcomes."""
 
@@ -146,6 +159,8 @@ class ModelMetadata(msgspec.Struct, frozen=True, kw_only=True):
     """The id that the model has without its adjustment."""
     evidence: str = ""
     """A digest of all that the adjustment was fitted on."""
+    rhythms: tuple[Rhythm, ...] = ()
+    """A model of logs with timestamps has one for each kind that it remembers."""
 
     @property
     def rests_on_starter(self) -> bool:

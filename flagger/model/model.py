@@ -15,12 +15,13 @@ from flagger.features.dictionary import Dictionary
 from flagger.features.tokeniser import Tokeniser
 from flagger.message import FIXED_VERDICTS, SPAM, Message
 from flagger.model.decision import Prediction, decide
-from flagger.model.kernel import Doubles, Part, Scorer
+from flagger.model.kernel import Doubles, Part, Scored, Scorer
 from flagger.model.metadata import NEVER, Caution, LongTexts, ModelMetadata, Thresholds
-from flagger.model.remembered import NOTHING, Novelty, Remembered
+from flagger.model.remembered import NOTHING, Remembered
 from flagger.model.windows import WindowRule
 lazy from flagger.features.weighting import Vocabulary, Weighting
 lazy from flagger.model.neighbours import NeighbourScorer
+lazy from flagger.model.novelty import Novelty
 
 # A suspicion that is held back rests this far below the cut in log odds, where it is `unsure`.
 _SUSPICION_BELOW_CUT = 1.0
@@ -207,11 +208,16 @@ class Model:
     @cached_property
     def novelty(self) -> Novelty | None:
         """Return the kinds of line that a model of logs knows, or None for any other model."""
-        return Novelty(self.remembered) if self.metadata.classifier.kind == "novelty" else None
+        is_of_logs, unit = self.metadata.classifier.kind == "novelty", self.metadata.features.unit
+        return Novelty(self.remembered, unit) if is_of_logs else None
 
     def margins(self, readings: Batch) -> Margins:
         """Score the tokeniser's readings."""
-        margins, coverage, is_korean, tokens, by_signals, windows = self.scorer.score(readings)
+        if self.novelty and not len(self.weights):
+            scored = Scored.plain(np.zeros((len(readings.texts.ends), 1)))
+        else:
+            scored = self.scorer.score(readings)
+        margins, coverage, is_korean, tokens, by_signals, windows = scored
         if self.separate_base:
             margins += self.separate_base.scorer.score(readings).margins
         margins = np.asfortranarray(margins)  # numpy is slow along a short last axis
@@ -285,22 +291,24 @@ class Model:
             logits[np.outer(scored.is_mail, only_for_texts)] = -NEVER
         return logits
 
-    def reading_logits(self, batch: Batch, thresholds: Thresholds) -> tuple[Batch, Doubles]:
-        """Return the tokeniser's readings of a batch, and the log odds that each one ends with."""
-        readings = self.scorer.tokeniser.readings(batch)
+    def reading_logits(self, readings: Batch, thresholds: Thresholds) -> Doubles:
+        """Return the log odds that each of the tokeniser's readings ends with."""
         scored = self.margins(readings)
         unadjusted = self.unadjusted_logits(scored)
         logits = self.logits(scored, thresholds, unadjusted)
         if not self.metadata.long_texts:
-            return readings, logits
+            return logits
         # What rescues took from a text is taken from its windows too.
         windows = self.window_logits(scored) + np.minimum(logits - unadjusted, 0)
-        return readings, with_windows(logits, windows, thresholds.logits(self.metadata.labels))
+        return with_windows(logits, windows, thresholds.logits(self.metadata.labels))
 
-    def predict(self, batch: Batch, thresholds: Thresholds | None = None) -> Prediction:
+    def predict(
+        self, batch: Batch, thresholds: Thresholds | None = None, readings: Batch | None = None
+    ) -> Prediction:
         """Score each label by a message's worst reading, and decide by these cuts or its own."""
         thresholds = thresholds or self.metadata.thresholds
-        readings, logits = self.reading_logits(batch, thresholds)
+        readings = readings or self.scorer.tokeniser.readings(batch)
+        logits = self.reading_logits(readings, thresholds)
         worst = logits[: batch.size]
         np.maximum.at(worst, readings.owners, logits[batch.size :])
         return decide(worst, self.metadata, thresholds)

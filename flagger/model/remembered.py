@@ -1,18 +1,12 @@
 """The training messages that some models keep: for nearest neighbours, or as kinds of log line."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from flagger.decode.spans import Bytes, Ints, Spans, pack
-from flagger.features.templates import is_severe
+from flagger.decode.spans import Bytes, Ints, pack
 from flagger.message import Message
-from flagger.model.kernel import Doubles
-
-# Margins, which the `logs` recipe does not calibrate: ±4 is a score of 0.98 or 0.02.
-_SURE, _UNSURE = 4.0, 0.0
 
 
 class Remembered(NamedTuple):
@@ -37,36 +31,3 @@ class Remembered(NamedTuple):
 
 
 NOTHING = Remembered.of([], np.zeros(0, np.int64))
-
-
-class Novelty:
-    """Bounds a log line's margin by whether its kind was seen in training, and with what label."""
-
-    def __init__(self, remembered: Remembered) -> None:
-        self._labelled: dict[bytes, set[bool]] = defaultdict(set)
-        for example, group in enumerate(remembered.classes.tolist()):
-            self._labelled[remembered.message(example).text].add(group > 0)
-
-    def clamp(self, template: bytes, margin: float) -> tuple[float, str]:
-        """Return the margin, held to what is known of the line's kind, and the reason."""
-        seen = self._labelled.get(template)
-        if seen is None:
-            if is_severe(template.decode(errors="replace")):
-                return max(margin, _SURE), "never seen, and severe"
-            return (max(margin, _UNSURE), "never seen") if template else (-_SURE, "no words")
-        if seen == {False}:
-            return min(margin, -_SURE), "seen as normal"
-        return (
-            (max(margin, _SURE), "seen with a label")
-            if seen == {True}
-            else (margin, "seen as both")
-        )
-
-    def adjust(self, templates: Spans, margins: Doubles) -> Doubles:
-        """Shift each line's margins together, so that the highest is clamped."""
-        highest = margins.max(axis=1)
-        lines = list(zip(templates.items(), highest.tolist(), strict=True))
-        kinds = {line: self.clamp(*line)[0] for line in set(lines)}
-        held = list(map(kinds.__getitem__, lines))
-        adjusted: Doubles = margins + (held - highest)[:, None]
-        return adjusted

@@ -108,7 +108,11 @@ def _counts(digest: Digest) -> str:
 
 
 def _example(digest: Digest) -> str:
-    record = max(digest.records, key=lambda each: "burst" in each, default={"text": "none kept"})
+    records: list[dict[str, Any]] = digest.records or [{"text": "none kept"}]
+    record = max(records, key=lambda each: "burst" in each)
+    if surge := record.get("surge"):
+        rates = f"{surge['per_minute']:g} a minute, and usually {surge['usual']:g}"
+        return f"A surge of {rates}: {_as_text(record['text'][:_EXAMPLE_CHARS])}"
     return f"For example: {_as_text(record['text'][:_EXAMPLE_CHARS]) or '(no text)'}"
 
 

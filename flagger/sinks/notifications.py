@@ -52,7 +52,10 @@ class Notifications:
         """Note what a batch holds that is worth a notification."""
         wanted = self._wanted or set(verdicts.names).difference(FIXED_VERDICTS)
         in_bursts = [row for row in verdicts.bursts if verdicts.name(row) != CLEAN]
-        if rows := list(dict.fromkeys([*in_bursts, *verdicts.rows(wanted).tolist()])):
+        rows = list(dict.fromkeys([*in_bursts, *verdicts.rows(wanted).tolist()]))
+        if known := verdicts.continuing | verdicts.already_told:
+            rows = [row for row in rows if row not in known]
+        if rows:
             records = [_record(decoded, verdicts, row) for row in rows[:_MOST_RECORDS]]
             counts = dict(Counter(map(verdicts.name, rows)))
             for endpoint in self._endpoints:

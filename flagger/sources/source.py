@@ -47,6 +47,8 @@ class Source(ABC):
     """The metrics' name for this entrance."""
     can_redeliver = True
     """If not, the runner never releases a loan, and tries its write until that works."""
+    is_endless = False
+    """It is one stream of lines that should never stop, so a silence in it is news."""
 
     def __init__(self, wakeup: Wakeup | None = None) -> None:
         self.wakeup = wakeup or Wakeup()

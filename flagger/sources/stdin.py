@@ -19,9 +19,13 @@ from flagger.sources.source import IDLE_SECONDS, WORTH_A_THREAD_BYTES, Loan, Sou
 _REST_OF_LINE_SECONDS = 0.5
 
 
-class _Lines(Loan):
-    def __init__(self, chunk: Chunk, settings: Settings, has_cursors: bool) -> None:
-        super().__init__("stdin", isinstance(chunk, bytes) and len(chunk) > WORTH_A_THREAD_BYTES)
+class LineLoan(Loan):
+    """A run of whole lines from a stream."""
+
+    def __init__(
+        self, name: str, chunk: Chunk, settings: Settings, has_cursors: bool = False
+    ) -> None:
+        super().__init__(name, isinstance(chunk, bytes) and len(chunk) > WORTH_A_THREAD_BYTES)
         self._chunk, self._settings, self._has_cursors = chunk, settings, has_cursors
         self.cursor: str | None = None
 
@@ -39,6 +43,7 @@ class StdinSource(Source):
 
     name = "stdin"
     can_redeliver = False
+    is_endless = True
 
     def __init__(self, cursor_file: Path | None = None, wakeup: disk.Wakeup | None = None) -> None:
         super().__init__(wakeup)
@@ -59,10 +64,10 @@ class StdinSource(Source):
             self._read(BLOCK_BYTES)
         if not self._chunks:
             return None
-        return _Lines(self._chunks.popleft(), judge.settings, bool(self._cursor_file))
+        return LineLoan(self.name, self._chunks.popleft(), judge.settings, bool(self._cursor_file))
 
     def commit(self, loan: Loan) -> None:
-        if self._cursor_file and isinstance(loan, _Lines) and loan.cursor:
+        if self._cursor_file and isinstance(loan, LineLoan) and loan.cursor:
             disk.replace_file(self._cursor_file, loan.cursor.encode(errors="replace"))
 
     def wait(self) -> None:

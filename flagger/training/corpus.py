@@ -13,9 +13,10 @@ from flagger.config import Config
 from flagger.decode import labels
 from flagger.decode.files import Item, read_examples, read_file, read_labelled_file
 from flagger.decode.folders import files_below, is_maildir
+from flagger.decode.log_records import record_time
 from flagger.decode.options import ReadOptions, options_for
 from flagger.errors import DataError, Unreadable
-from flagger.message import CLEAN, Message, is_label
+from flagger.message import CLEAN, NO_ORIGIN, Message, Origin, is_label
 from flagger.model.metadata import Source
 from flagger.state.store import Example, key_of
 
@@ -142,8 +143,10 @@ def _read_source(corpus: Corpus, source: Source, tick: Callable[[], object]) -> 
                 known[value] = label_of(value, renames, place)
                 corpus.mapping[labels.tidy(value), known[value]] = None
             # A JSON record would take more memory than all the rest.
-            bare = message if message.origin.record is None else Message(message.text)
-            corpus.add(bare, known[value], place)
+            if (record := message.origin.record) is not None:
+                time = record_time(record)
+                message = Message(message.text, origin=Origin(time=time) if time else NO_ORIGIN)
+            corpus.add(message, known[value], place)
 
 
 def label_of(value: str, renames: dict[str, str], place: str) -> str:
