@@ -2,10 +2,11 @@
 
     python benchmarks/accuracy.py CORPORA
 
-Exits 1 if a bar is missed.
+The peers' errors are those that peers.py last stored. Exits 1 if a bar is missed.
 """
 
 import argparse
+import json
 import math
 import random
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import corpora
 import numpy as np
+import peers
 
 from flagger.decode.batch import Batch
 from flagger.message import CLEAN, Message
@@ -23,19 +25,6 @@ from flagger.training.evaluate import measure
 from flagger.training.measures import rate
 from flagger.training.train import train
 
-# The lowest ranking error of eight peers on the same halves; docs/benchmarks.md has the method.
-BEST_PEER = {
-    "sms": (0.545, "character LR"),
-    "youtube": (1.4, "fastText"),
-    "enron123": (0.248, "tuned LR"),
-    "spamassassin": (0.028, "bogofilter"),
-    "csdmc": (0.063, "tuned LR"),
-    "tweets": (1.66, "tuned LR"),
-    "ko_curse": (10.2, "character LR"),
-    "nsmc": (6.12, "tuned LR"),
-    "imdb": (3.2, "tuned LR"),
-    "bgl": (1.17, "bogofilter"),
-}
 SPAM_CORPORA = "sms", "spamassassin", "csdmc"
 FLOOR = 0.05
 
@@ -61,7 +50,8 @@ def main():
     folder = parser.parse_args().corpora
     ratios, false_positives, caught = {}, [], []
     print("| Corpus | Accuracy | Ranking error | Best peer | Ratio |\n|---|---|---|---|---|")
-    for name, (peer_error, peer) in BEST_PEER.items():
+    for name, errors in json.loads(peers.ERRORS.read_text()).items():
+        peer, peer_error = min(errors.items(), key=lambda each: each[1])
         examples = corpora.load(folder, name, "train")
         model = train(examples, RECIPES["default"], starter=load_model(STARTER)).model
         test = corpora.load(folder, name, "test")

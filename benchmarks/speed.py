@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py CORPORA [lines] [mail] [latency] [retrain] [million] [--work DIR]
 
-Needs Debian's `fasttext` and `bogofilter`. Each figure is the best of three runs.
+Needs Debian's `fasttext` and `bogofilter`. Each figure is the best of three runs (`--runs`).
 """
 
 import argparse
@@ -22,16 +22,19 @@ import numpy as np
 
 FLAGGER = shlex.quote(str(Path(sys.executable).with_name("flagger")))
 LINES = 2_000_000
-MAILS = 40_000
+MAILS, LARGE_MAILS = 40_000, 8_000
+RUNS = 3
+FILL_MAILDIR = "mkdir -p inbox/cur; cp -rl mails inbox/new"
+ON_ONE_CORE = "taskset --cpu-list 0"
 
 
 def shell(command):
     subprocess.run(command, shell=True, check=True, stderr=subprocess.DEVNULL)
 
 
-def best_seconds(command, before="true", runs=3):
+def best_seconds(command, before="true", runs=None):
     times = []
-    for _ in range(runs):
+    for _ in range(runs or RUNS):
         shell(before)
         start = time.perf_counter()
         shell(command)
@@ -74,15 +77,21 @@ def time_lines(folder):
         source = shlex.quote(str(folder / name / "train.jsonl.xz"))
         shell(f"{FLAGGER} retrain --force --model {name}.npz {source} >/dev/null")
         peer = best_seconds(f"fasttext predict-prob {name}.bin {name}.txt >out", "rm -f out")
-        for work, arguments in (
-            ("`filter`", f"filter <{name}.txt"),
-            ("`filter --only flagged`", f"filter --only flagged <{name}.txt"),
-            ("`filter --format jsonl`", f"filter --format jsonl <{name}.jsonl"),
-            ("`run --stdin`", f"run --stdin --queues queues <{name}.txt"),
+        for work, prefix, arguments in (
+            ("`filter`", "", f"filter <{name}.txt"),
+            ("`filter` on one core", ON_ONE_CORE, f"filter <{name}.txt"),
+            ("`filter --format jsonl`", "", f"filter --format jsonl <{name}.jsonl"),
+            ("`run --stdin`", "", f"run --stdin --queues queues <{name}.txt"),
         ):
-            command = f"{FLAGGER} {arguments} --model {name}.npz >out"
+            command = f"{prefix} {FLAGGER} {arguments} --model {name}.npz >out"
             ours = best_seconds(command, "rm -rf out queues")
             report(f"{work}, {LINES:,} {language} lines", ours, "fastText", peer)
+
+
+def copy_mails(mails, folder, count):
+    Path(folder).mkdir()
+    for number in range(count):
+        Path(folder, f"{number}.eml").write_bytes(mails[number % len(mails)])
 
 
 def time_mail(folder):
@@ -92,18 +101,25 @@ def time_mail(folder):
         shell("find train/ham -type f | bogofilter -d bogo -n -b")
         names = "spamassassin", "csdmc"
         mails = [raw for name in names for _, _, raw in corpora.mails(folder, name, "test")]
-        Path("mails").mkdir()
-        for number in range(MAILS):
-            Path("mails", f"{number}.eml").write_bytes(mails[number % len(mails)])
+        copy_mails(mails, "mails", MAILS)
+        # Present-day mail is mostly HTML, and far larger.
+        sources = "commercial", "phishing_pot"
+        mails = [row["raw"] for name in sources for row in corpora.present(folder, name)]
+        copy_mails([raw for raw in mails if 15_000 < len(raw) < 100_000], "large", LARGE_MAILS)
     shell(f"{FLAGGER} retrain --force --model mail.npz train >/dev/null")
-    # bogofilter's exit code is its last verdict.
-    peer = best_seconds("find mails -type f | bogofilter -d bogo -b -T >out; test -s out")
-    ours = best_seconds(f"{FLAGGER} check --json --model mail.npz mails >out")
-    report(f"`check`, {MAILS:,} mails", ours, "bogofilter", peer)
-    fill = "rm -rf inbox queues; mkdir -p inbox/cur; cp -rl mails inbox/new; sync"
+    for place, count in ("large", LARGE_MAILS), ("mails", MAILS):
+        size = sum(path.stat().st_size for path in Path(place).iterdir()) / count / 1000
+        what, check = f"{count:,} mails of {size:.0f} KB", f"check --json --model mail.npz {place}"
+        # bogofilter's exit code is its last verdict.
+        peer = best_seconds(f"find {place} -type f | bogofilter -d bogo -b -T >out; test -s out")
+        for work, prefix in ("`check`", ""), ("`check` on one core", ON_ONE_CORE):
+            ours = best_seconds(f"{prefix} {FLAGGER} {check} >out")
+            report(f"{work}, {what}", ours, "bogofilter", peer)
     run = f"{FLAGGER} run --once --inbox inbox --queues queues"
-    ours = best_seconds(f"{run} --model mail.npz", fill)
-    report(f"`run --once`, {MAILS:,} mails in a Maildir", ours, "bogofilter", peer)
+    for kind, fill in ("plain folder", "cp -rl mails inbox"), ("Maildir", FILL_MAILDIR):
+        fill = f"rm -rf inbox queues; {fill}; sync; sleep 1"
+        ours = best_seconds(f"{run} --model mail.npz", fill)
+        report(f"`run --once`, the {MAILS:,} in a {kind}", ours, "bogofilter", peer)
     shell(fill)
     print(f"Daemon on those mails with the starter model: {peak_megabytes(run):.0f} MB at most")
 
@@ -215,11 +231,14 @@ PARTS = {
 
 
 def main():
+    global RUNS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("parts", nargs="*", metavar="|".join(PARTS))
     parser.add_argument("--work", type=Path, help="keep the inputs here for the next run")
+    parser.add_argument("--runs", type=int, default=RUNS)
     arguments = parser.parse_args()
+    RUNS = arguments.runs
     folder = arguments.corpora.resolve()
     work = (arguments.work or Path(tempfile.mkdtemp())).resolve()
     work.mkdir(exist_ok=True)

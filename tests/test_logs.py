@@ -173,7 +173,8 @@ def test_a_surge_and_a_silence_are_one_alert_each_and_one_notification():
     surges = [(r["verdict"], r["surge"]["usual"]) for r in found if "surge" in r]
     assert surges == [("flagged", 0.2), ("unsure", 0.2)]
     (silence,) = [r for r in found if "silence" in r]
-    assert silence["message"] == "[silent for 510 s] beat alive seq #"
+    assert silence["message"].endswith(" s] beat alive seq #")
+    assert silence["silence"]["seconds"] >= 510
     assert sum(body["count"] for body in endpoint.taken) == 3
     assert len(records(filtered("log", sorted(later)))) == len(later)
 

@@ -141,6 +141,11 @@ def read_file(path: str, options: ReadOptions, keep_raw: bool = False) -> Iterat
     return _read_path(path, options, keep_raw, text_is_lines=False)
 
 
+def read_files(paths: Iterable[str], options: ReadOptions) -> list[Item]:
+    """Return each message of these files, as a worker process does."""
+    return [item for path in paths for item in read_file(path, options)]
+
+
 def read_examples(path: str, options: ReadOptions) -> Iterator[Item]:
     """Read a file that was named as one label's examples: a plain text holds one a line."""
     return _read_path(path, options, keep_raw=False, text_is_lines=True)

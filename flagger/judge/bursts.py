@@ -6,7 +6,7 @@ A kernel finds the texts that repeat an earlier one, so that only those cost any
 import threading
 import time
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,7 +85,7 @@ class Bursts:
         return any(type(each) is dict and not keys.isdisjoint(each) for each in sample)
 
     def _count(self, decoded: Decoded, records: Sequence[Any], found: Variants) -> dict[int, int]:
-        settings, first, now = self._settings, self._groups.count, time.time()
+        first, now = self._groups.count, time.time()
         self._forget_before(first - _MOST_RECORDS)
         groups = self._groups.add(found, len(records))
         is_repeat = groups != np.arange(first, first + len(records))
@@ -100,15 +100,8 @@ class Bursts:
             # A name may be of any length.
             author, written = hash(str(name)), record_time(records[row])
             post = _Post(first + row, now if written is None else written, author)
-            kinds: list[tuple[Hashable, int, bool]] = []
-            if is_live or written is not None:
-                kinds.append((("posts", author), settings.posts, False))
-            if is_repeat[row] or is_live:
-                text, group = decoded.batch.texts.item(row).decode(errors="replace"), groups[row]
-                if len(set(text.split())) >= _FEWEST_WORDS_REPEATED or "://" in text:
-                    kinds.append(((author, int(group)), settings.copies, False))
-                if _is_telling(text):
-                    kinds.append((int(group), settings.authors, True))
+            text = decoded.batch.texts.item(row) if is_repeat[row] or is_live else None
+            kinds = self._kinds(author, int(groups[row]), text, is_live or written is not None)
             for kind, least, by_authors in kinds:
                 streak = self._streak(kind)
                 streak.add(post, self._seconds)
@@ -119,6 +112,19 @@ class Bursts:
                         if earlier.number >= streak.posts[0].number:
                             sizes[each] = max(sizes.get(each, 0), len(streak.posts))
         return sizes
+
+    def _kinds(
+        self, author: int, group: int, copy: bytes | None, has_time: bool
+    ) -> Iterator[tuple[Hashable, int, bool]]:
+        """Yield each streak that a post counts for, its limit, and whether that is of authors."""
+        if has_time:
+            yield ("posts", author), self._settings.posts, False
+        if copy is not None:
+            text = copy.decode(errors="replace")
+            if len(set(text.split())) >= _FEWEST_WORDS_REPEATED or "://" in text:
+                yield (author, group), self._settings.copies, False
+            if _is_telling(text):
+                yield group, self._settings.authors, True
 
     def _streak(self, kind: Hashable) -> _Streak:
         self._streaks[kind] = streak = self._streaks.pop(kind, None) or _Streak()

@@ -1,9 +1,12 @@
 """The config's rules. RE2 takes time linear in the text, whatever the pattern."""
 
+import contextlib
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import re2
@@ -17,6 +20,7 @@ from flagger.judge.verdicts import Verdicts
 from flagger.message import CLEAN, UNSURE, is_label
 
 _VALUES_AT_ONCE = 64
+_MOST_MEMORY = 64 << 20
 # What can only match at the very start or end of a value, even in multi-line mode.
 _WHOLE_VALUE_ANCHOR = re.compile(r"\\[Az]|\(\?\w*-")
 
@@ -25,7 +29,12 @@ class Rules:
     """The stage that applies the config's rules."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = [(rule, _Pattern(rule)) for rule in rules]
+        self._rules = rules
+        by_values = defaultdict[object, list[int]](list)
+        for number, rule in enumerate(rules):
+            by_values[rule.header, rule.field, rule.verdict == CLEAN].append(number)
+        exact = list(map(_compile, rules))
+        self._groups = [_Group(numbers, rules, exact) for numbers in by_values.values()]
         self.labels = sorted({rule.verdict for rule in rules} - {CLEAN, UNSURE})
 
     def overrule(self, decoded: Decoded, verdicts: Verdicts) -> None:
@@ -35,33 +44,60 @@ class Rules:
 
     def first_matches(self, decoded: Decoded) -> dict[int, Rule]:
         """Return the first rule that each row matches."""
-        batch, found = decoded.batch, dict[int, Rule]()
+        batch, found = decoded.batch, dict[int, int]()
         texts = None
-        for rule, pattern in self._rules:
-            if rule.header or rule.field:
+        for group in self._groups:
+            if (rule := self._rules[group.numbers[0]]).header or rule.field:
                 rows, values = _values(rule, decoded)
             else:
                 texts = texts or batch.texts.items()
                 rows = [*range(batch.size), *batch.owners.tolist()]
                 # Text that the reader does not see can condemn a mail, and cannot excuse it.
                 values = texts[: batch.size] if rule.verdict == CLEAN else texts
-            for place in pattern.places_in(values):
-                found.setdefault(rows[place], rule)
-        return found
+            for start in range(0, len(values), _VALUES_AT_ONCE):
+                some = values[start : start + _VALUES_AT_ONCE]
+                for place, number in group.matches(some, b"\n".join(some)):
+                    row = rows[start + place]
+                    found[row] = min(found.get(row, number), number)
+        return {row: self._rules[number] for row, number in found.items()}
 
 
-class _Pattern:
-    def __init__(self, rule: Rule) -> None:
-        self._exact = _compile(rule)
-        # A call costs more than a short search, so one call first rules out many values.
-        loose = "" if _WHOLE_VALUE_ANCHOR.search(rule.match) else f"(?m){rule.match}"
-        self._in_any = re2.compile(loose.encode())
+class _Group:
+    """Holds rules that look at the same values.
 
-    def places_in(self, values: list[bytes]) -> Iterator[int]:
-        for start in range(0, len(values), _VALUES_AT_ONCE):
-            some = values[start : start + _VALUES_AT_ONCE]
-            if len(some) == 1 or self._in_any.search(b"\n".join(some)):
-                yield from itertools.compress(itertools.count(start), map(self._exact.search, some))
+    A call costs more than a short search, so one call first rules out many rules for many values.
+    """
+
+    def __init__(self, numbers: list[int], rules: Sequence[Rule], exact: Sequence[Any]) -> None:
+        self.numbers, self._rules, self._exact = numbers, rules, exact
+
+    @cached_property
+    def _may_match(self) -> Any:
+        patterns = [self._rules[number].match for number in self.numbers]
+        # A quotation may be left open, and would swallow the next pattern.
+        if not any(_WHOLE_VALUE_ANCHOR.search(each) or r"\Q" in each for each in patterns):
+            options = re2.Options()
+            options.log_errors, options.never_capture, options.max_mem = False, True, _MOST_MEMORY
+            with contextlib.suppress(re2.error):
+                return re2.compile("|".join(f"(?m:{p})" for p in patterns).encode(), options).search
+        return lambda _: True
+
+    @cached_property
+    def _halves(self) -> list[_Group]:
+        middle = len(self.numbers) // 2
+        halves = self.numbers[:middle], self.numbers[middle:]
+        return [_Group(half, self._rules, self._exact) for half in halves]
+
+    def matches(self, values: list[bytes], joined: bytes) -> Iterator[tuple[int, int]]:
+        """Yield the place of each value and the number of each rule that matches it."""
+        if not self._may_match(joined):
+            return
+        if len(self.numbers) > 1:
+            for half in self._halves:
+                yield from half.matches(values, joined)
+        else:
+            hits = map(self._exact[self.numbers[0]].search, values)
+            yield from ((place, self.numbers[0]) for place, hit in enumerate(hits) if hit)
 
 
 def _compile(rule: Rule) -> Any:

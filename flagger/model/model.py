@@ -241,10 +241,10 @@ class Model:
         if self.base and not self.separate_base:
             margins = margins + scored.margins[:, size : 2 * size]
         logits = metadata.calibration.logits(margins)
-        for column, each in enumerate(self._long_texts):
+        cuts = metadata.thresholds.logits(metadata.labels)
+        for column, (each, cut) in enumerate(zip(self._long_texts, cuts, strict=True)):
             if each.discount:
                 excess = excess_length(scored.tokens, each.usual_tokens)
-                cut = metadata.thresholds.logits(metadata.labels)[column]
                 logits[:, column] = discounted(logits[:, column], each.discount * excess, cut)
         if metadata.least_coverage:
             self._limit_the_starter(logits, scored)

@@ -1,9 +1,13 @@
 """Reads labelled sources, accounting for every row."""
 
+import contextlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +15,7 @@ from numpy.typing import NDArray
 
 from flagger.config import Config
 from flagger.decode import labels
-from flagger.decode.files import Item, read_examples, read_file, read_labelled_file
+from flagger.decode.files import Item, read_examples, read_file, read_files, read_labelled_file
 from flagger.decode.folders import files_below, is_maildir
 from flagger.decode.log_records import record_time
 from flagger.decode.options import ReadOptions, options_for
@@ -19,9 +23,13 @@ from flagger.errors import DataError, Unreadable
 from flagger.message import CLEAN, NO_ORIGIN, Message, Origin, is_label
 from flagger.model.metadata import Source
 from flagger.state.store import Example, key_of
+from flagger.workers import Workers, worker_count
 
 LEARNED = "learned"
 """The place of a stored example."""
+
+# Fewer files than this are parsed sooner than other processes can be started.
+_WORTH_READERS, _FILES_PER_TASK = 2000, 256
 
 
 @dataclass
@@ -181,7 +189,17 @@ def _items(source: Source) -> Iterator[Item]:
 
 
 def _items_labelled(path: Path, label: str, options: ReadOptions) -> Iterator[Item]:
-    is_folder = path.is_dir()
-    for file in files_below(path) if is_folder else [str(path)]:
-        for place, message, _ in (read_file if is_folder else read_examples)(file, options):
-            yield Item(place, message, label)
+    if not path.is_dir():
+        items = read_examples(str(path), options)
+    elif len(files := list(files_below(path))) < _WORTH_READERS or worker_count() == 1:
+        items = (item for file in files for item in read_file(file, options))
+    else:
+        items = _read_side_by_side(files, options)
+    return (Item(place, message, label) for place, message, _ in items)
+
+
+def _read_side_by_side(files: list[str], options: ReadOptions) -> Iterator[Item]:
+    workers = Workers(partial(read_files, options=options), worker_count())
+    with contextlib.closing(workers), ThreadPoolExecutor(worker_count()) as threads:
+        for items in threads.map(workers.call, batched(files, _FILES_PER_TASK, strict=False)):
+            yield from items
