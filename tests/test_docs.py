@@ -141,7 +141,9 @@ def test_the_recipes_page(shell):
 @needs("spamc")
 def test_the_spamd_page(shell):
     flagger("filter", stdin=b"compiles the kernel, which spamc would not wait for")
-    assert "X-Spam-Flag: YES" in shell(blocks("docs/mail-servers.md")[0].replace("1783", str(free_port())))
+    assert "X-Spam-Flag: YES" in shell(
+        blocks("docs/mail-servers.md")[0].replace("1783", str(free_port()))
+    )
 
 
 @needs("curl")

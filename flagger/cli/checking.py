@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 
 import click
 
@@ -20,7 +21,7 @@ from flagger.model.model import Model
 from flagger.workers import WorkerDied, Workers, worker_count
 lazy from flagger.judge.incidents import Incidents
 
-_FILES_PER_TASK = 512
+_FIRST_FILES, _FILES_PER_TASK = 16, 256
 _BATCH_ITEMS = 4096
 _BATCH_BYTES = 4 << 20
 _SHOWN_CLUES = 8
@@ -35,7 +36,7 @@ def check_paths(
 ) -> Iterator[bytes]:
     """Yield what `report` says of each batch of messages, in order."""
 
-    def reports(files: list[str]) -> Iterator[bytes]:
+    def reports(files: Sequence[str]) -> Iterator[bytes]:
         items: Iterable[Item] = (item for file in files for item in read_file(file, options))
         return map(report, _in_batches(items if with_origins else map(_without_origin, items)))
 
@@ -43,7 +44,9 @@ def check_paths(
     if len(files) <= _FILES_PER_TASK or worker_count() == 1:
         yield from reports(files)
         return
-    tasks = [files[n : n + _FILES_PER_TASK] for n in range(0, len(files), _FILES_PER_TASK)]
+    # The first few are judged here, so that the workers inherit all that gets loaded for them.
+    yield from reports(files[:_FIRST_FILES])
+    tasks = batched(files[_FIRST_FILES:], _FILES_PER_TASK, strict=False)
     workers = Workers(lambda task: b"".join(reports(task)), worker_count(), forks=True)
     try:
         with contextlib.closing(workers), ThreadPoolExecutor(worker_count()) as threads:

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from urllib.parse import unquote
 
 from flagger.decode import limits
@@ -62,17 +63,25 @@ def hosts_of(links: Iterable[str], most_chars: int) -> list[str]:
     hosts: dict[str, str] = {}
     for link in dict.fromkeys(links):
         found = _HOST.match(link := link.replace("\n", "").replace("\r", "").replace("\t", ""))
-        if found and _WRAPPER_HOST.fullmatch(found[1]):
+        if found and _is_wrapper(found[1][: _HOST_CHARS + 1]):
             found = _HOST.match(unwrapped(link))
         if found and found[1] not in hosts:
-            host = unquote(found[1][: 3 * _HOST_CHARS]).lower()[:_HOST_CHARS]
-            if not host.isascii():
-                with contextlib.suppress(UnicodeError):
-                    host = host.encode("idna").decode()
-            hosts[found[1]] = host.rstrip(".")
+            host = hosts[found[1]] = _in_ascii(found[1][: 3 * _HOST_CHARS])
             if (most_chars := most_chars - len(host) - 1) < 0:
                 break
     return list(dict.fromkeys(hosts.values()))
+
+
+_is_wrapper = lru_cache(1 << 12)(_WRAPPER_HOST.fullmatch)
+
+
+@lru_cache(1 << 12)
+def _in_ascii(written: str) -> str:
+    host = unquote(written).lower()[:_HOST_CHARS]
+    if not host.isascii():
+        with contextlib.suppress(UnicodeError):
+            host = host.encode("idna").decode()
+    return host.rstrip(".")
 
 
 def with_real_links(text: str) -> str:

@@ -1,6 +1,7 @@
 """Reads JSON records that programs log: their level, what else tells an error, and their time."""
 
 import contextlib
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -27,7 +28,10 @@ _DETAIL_KEYS = frozenset((
     *("error", "err", "exception", "exc_info", "stack", "stack_trace", "stacktrace"),
 ))  # fmt: skip
 _NESTED_KEYS = "err", "error", "exception", "res", "response", "http"
-_TIME_KEYS = "timestamp", "ts", "time", "date", "created_at", "@timestamp", "@t", "asctime"
+_TIME_KEYS = (
+    *("__REALTIME_TIMESTAMP", "timestamp", "ts", "time", "date", "created_at"),
+    *("@timestamp", "@t", "asctime"),
+)
 _DETAIL_CHARS = 200
 
 MARKS = frozenset((*_LEVEL_KEYS, "stream"))
@@ -69,20 +73,33 @@ def parsed_tail(line: str) -> tuple[str, dict[str, Any] | None]:
 
 def record_time(record: Any) -> float | None:
     """Return when a record was written, from ISO 8601 or from a count of seconds or their parts."""
-    if type(record) is not dict:
+    for key in _TIME_KEYS if type(record) is dict else ():
+        if key in record and (seconds := _seconds(record[key])):
+            return seconds
+    return None
+
+
+def record_times(records: Sequence[Any]) -> list[float | None]:
+    """Return each record's time. Most have it where the first one does, which is tried first."""
+    first = records[0] if records and type(records[0]) is dict else {}
+    key = next((key for key in _TIME_KEYS if key in first), None)
+    return [
+        (key and type(each) is dict and _seconds(each.get(key))) or record_time(each)
+        for each in records
+    ]
+
+
+def _seconds(value: Any) -> float | None:
+    try:
+        if type(value) is str and ":" in value:  # a date alone would put a day into one second
+            return datetime.fromisoformat(value).timestamp()
+        number = float(value)
+    except TypeError, ValueError, OverflowError, OSError:
         return None
-    for key in "__REALTIME_TIMESTAMP", *_TIME_KEYS:
-        if not isinstance(value := record.get(key), int | float | str):
-            continue
-        try:
-            if type(value) is str and ":" in value:  # a date alone would put a day into one second
-                return datetime.fromisoformat(value).timestamp()
-            number = float(value)
-        except ValueError, OverflowError, OSError:
-            continue
-        for scale in 1, 1e3, 1e6, 1e9:
-            if 1e8 < number / scale < 1e11:
-                return number / scale
+    for _ in range(4):
+        if number < 1e11:
+            return number if number > 1e8 else None
+        number /= 1000
     return None
 
 

@@ -6,6 +6,7 @@ benchmarks/mime_agreement.py compare the two.
 
 import binascii
 import re
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
@@ -16,6 +17,8 @@ Headers = dict[str, list[str]]
 
 PLAIN, HTML, SVG, CALENDAR = "text/plain", "text/html", "image/svg+xml", "text/calendar"
 _MAIL = "message/rfc822"
+# Content- headers up to this size recur from mail to mail, so their meaning is remembered.
+_USUAL_HEADER_BYTES = 100
 _FORMATS = {
     **dict.fromkeys((HTML, "application/xhtml+xml"), HTML),
     **dict.fromkeys((CALENDAR, "application/ics", "text/x-vcalendar"), CALENDAR),
@@ -221,7 +224,8 @@ class _Reader:
             top_head = top_head if at else head
             key = default_type, tuple(_CONTENT_HEADER.findall(head))
             if not (content := self.contents.get(key)):
-                content = self.contents[key] = _content(*key)
+                is_usual = sum(len(value) for _, value in key[1]) < _USUAL_HEADER_BYTES
+                content = self.contents[key] = (_usual_content if is_usual else _content)(*key)
             kind, format, encoding, filename, attached, charset, boundary, _ = content
             if format == _MAIL and kind in _FORMATS and not encoding:
                 if at < body:
@@ -278,7 +282,10 @@ def _headers(head: bytes, charset: str) -> Headers:
     for line in _FOLD.sub(" ", block.replace("\r\n", "\n").removesuffix("\r")).split("\n"):
         name, colon, value = line.partition(":")
         if colon:
-            headers.setdefault(name.rstrip().lower(), []).append(value.lstrip())
+            if (name := name.rstrip().lower()) in headers:
+                headers[name].append(value.lstrip())
+            else:
+                headers[name] = [value.lstrip()]
     for name in "from", "reply-to":  # corrections are keyed by these as a reader sees them
         if name in headers:
             headers[name] = [*map(header_text, headers[name])]
@@ -336,6 +343,9 @@ def _content(default_type: str, headers: tuple[tuple[bytes, bytes], ...]) -> _Co
     )
 
 
+_usual_content = lru_cache(1 << 10)(_content)
+
+
 def _parameters(header: str) -> dict[str, str]:
     """A header's parameters, with the sections and escapes of RFC 2231 undone."""
     if "=" not in header:
@@ -375,7 +385,8 @@ def _decoded(data: bytes, encoding: str) -> bytes:
     if encoding == "quoted-printable":
         # binascii takes == for one sign, and misses a soft line break with blanks after it.
         data = data.replace(b"==", b"=3D=").replace(b"==", b"=3D=")
-        return binascii.a2b_qp(_PADDED_BREAK.sub(b"=", data))
+        is_padded = b"= " in data or b"=\t" in data
+        return binascii.a2b_qp(_PADDED_BREAK.sub(b"=", data) if is_padded else data)
     if not (footer := _FOOTER.search(data)):
         return _base64(data)
     # Mailing lists append a footer in plain text, but a false one must not hide what follows.

@@ -6,6 +6,7 @@ property to `_PROPERTY` and a test of it to `_effect`. Others are left to the mo
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 # A child can undo all but the first three: layouts put `font-size:0` on containers.
 _UNDISPLAYED, _TRANSPARENT, NOT_TEXT, _TINY, _INVISIBLE, _BLENDED = (1 << n for n in range(6))
@@ -30,6 +31,7 @@ _PIXELS |= {"mm": 3.8, "pc": 16, "ex": 8, "ch": 8, "vmin": 10, "vmax": 10}
 _BEFORE_SIZE = re.compile(r"^(?:(?:[a-z-]++|[1-9]00) ++)++")
 _ESCAPE = re.compile(r"\\(?:0{0,4}([2-7][\da-f])(?![\da-f]) ?|(?=[g-z-]))")
 _SMALLEST_FONT, _FAINTEST, _OFF_SCREEN = 3.5, 0.1, -500
+_MOST_REMEMBERED = 12
 _OFFSETS = "left", "top", "right", "margin-left", "margin-top", "text-indent"
 _SHAPES = "clip", "clip-path", "transform", "filter"
 _NOTHING_LEFT = re.compile(
@@ -91,6 +93,14 @@ def _effect(style: str) -> Effect:
     found = _PROPERTY.findall(";" + style)
     if "!" in style:
         found.sort(key=lambda each: bool(each[2]))
+    return (_effect_of if len(found) < _MOST_REMEMBERED else _effect_of.__wrapped__)(
+        tuple(found), "rtl" in style
+    )
+
+
+@lru_cache(1 << 12)
+def _effect_of(found: tuple[tuple[str, str, str], ...], mentions_rtl: bool) -> Effect:
+    """Many styles differ only in properties that hide nothing."""
     # The last of each property wins.
     values = {name: value.strip() for name, value, _ in found if value}
     if not values:
@@ -99,11 +109,12 @@ def _effect(style: str) -> Effect:
     colour, behind = get("color", ""), get("background-color") or get("background", "")
     is_cut = (get("overflow-y") or get("overflow")) in ("hidden", "clip")
     boxes = ["max-height", "max-width", *["height", "width"] * is_cut]
-    is_gone = (
-        any(_is_at_most(values[name], 1) for name in boxes if name in values)
-        or any(_is_at_most(values[name], _OFF_SCREEN) for name in _OFFSETS if name in values)
-        or any(_NOTHING_LEFT.match(values[name]) for name in _SHAPES if name in values)
-    )
+    is_gone = False
+    for name, value in values.items():
+        if name in boxes or name in _OFFSETS:
+            is_gone |= _is_at_most(value, 1 if name in boxes else _OFF_SCREEN)
+        elif name in _SHAPES:
+            is_gone |= bool(_NOTHING_LEFT.match(value))
     if is_gone or "opacity" in values:
         opacity = get("opacity", "")
         faintest = _FAINTEST * (100 if opacity.endswith("%") else 1)
@@ -122,7 +133,7 @@ def _effect(style: str) -> Effect:
         flags[_PALE] = bool(_PALE_COLOUR.fullmatch(colour))
         flags[_BLENDED] = colour == behind or bool(_NO_COLOUR.fullmatch(colour))
     if get("unicode-bidi") == "bidi-override":
-        flags[REVERSED] = "rtl" in style
+        flags[REVERSED] = mentions_rtl
     return sum(flags), sum(flag for flag, is_on in flags.items() if is_on)
 
 
@@ -143,13 +154,14 @@ EFFECTS = _Effects()
 
 def hiding_rules(sheet: str) -> Iterator[tuple[str, Effect]]:
     """Yield the rules that change one class or id whatever the screen, so none inside `@media`."""
-    depth, selectors = 0, ""
-    for text, brace in _BRACE.findall(_COMMENT.sub("", sheet)):
+    depth, selectors, has_comment = 0, "", "/*" in sheet or "--" in sheet
+    for text, brace in _BRACE.findall(_COMMENT.sub("", sheet) if has_comment else sheet):
         if brace == "{":
             selectors = "" if depth else text.rpartition(";")[2]  # after any `@import`
             depth += 1
             continue
-        if selectors and ":" in text and (effect := EFFECTS[text])[1]:
-            simple = map(_SIMPLE_SELECTOR.fullmatch, selectors.split(","))
-            yield from ((found[1], effect) for found in simple if found)
+        if ("." in selectors or "#" in selectors) and ":" in text:
+            simple = list(filter(None, map(_SIMPLE_SELECTOR.fullmatch, selectors.split(","))))
+            if simple and (effect := EFFECTS[text])[1]:
+                yield from ((found[1], effect) for found in simple)
         depth, selectors = depth and depth - 1, ""

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flagger.decode.log_records import log_text, parsed_tail, record_time
+from flagger.decode.log_records import log_text, parsed_tail, record_time, record_times
 from flagger.decode.spans import Spans, pack
 from flagger.features.log_scan import DATE_BYTES, NO_CLOCK, NO_ZONE, SINCE_1970, Marks, scan
 
@@ -57,7 +57,7 @@ def read_log_lines(texts: Spans, records: Sequence[Any] = ()) -> LogLines:
         templates = templates._replace(data=np.concatenate([templates.data, inner.data]))
         times[rows] = np.where(np.isnan(stated), times[rows], stated)
     if records:
-        known = np.array(list(map(record_time, records)), float)
+        known = np.array(record_times(records), float)
         times[: len(known)] = np.where(np.isnan(known), times[: len(known)], known)
     return LogLines(templates, times)
 

@@ -23,9 +23,10 @@ from flagger.features.alphabet import (
     class_of,
 )
 from flagger.features.disguise.letters import may_be_trick, undo_tricks, unmix_alphabets
-from flagger.jit import at, step
+from flagger.jit import at, eight_bytes, step
 
 _REPLACEMENT = 0xFFFD
+_HIGH_BITS = np.uint64(0x8080808080808080)
 
 
 @step
@@ -36,6 +37,12 @@ def normalise(
     count, flags = 0, 0
     has_invisible = has_trick = False
     while start < end:
+        while start + 8 <= end and not eight_bytes(data, start) & _HIGH_BITS:
+            for offset in range(8):
+                cells[at(count + offset)] = alphabet.cells[data[at(start + offset)]]
+            start, count = start + 8, count + 8
+        if start == end:
+            break
         point = np.int64(data[at(start)])
         start += 1
         if point < 0x80:

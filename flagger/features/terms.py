@@ -4,7 +4,6 @@ import math
 
 from flagger.decode.spans import Bytes, Spans
 from flagger.features.alphabet import (
-    CASELESS,
     CHAR_MASK,
     DIGIT,
     IDEOGRAPH,
@@ -36,20 +35,10 @@ from flagger.features.term_buffer import (
     sum_chars,
 )
 from flagger.features.tokeniser import Tokeniser
-from flagger.jit import at, step
+from flagger.jit import at, narrow, step
 from flagger.message import FIRST_FIELD_TAG, SIGNALS_TAG
 
 _BLANK = ord(" ")
-_SHAPES = {
-    SPACE: " ",
-    SYMBOL: "*",
-    IDEOGRAPH: "H",
-    LOWER: "a",
-    UPPER: "A",
-    CASELESS: "H",
-    DIGIT: "0",
-}
-_SHAPE_BYTES = sum(ord(shape) << 8 * kind for kind, shape in _SHAPES.items())
 # Branches on characters could not be predicted. So a vectorised pass gives each cell a mark, which
 # is a character above these flags, and a second pass adds the flags to its counters.
 _ENDS, _KEPT, _CONTINUES = 1, 2, 4
@@ -170,16 +159,16 @@ def _split(tokeniser: Tokeniser, buffer: TermBuffer, cells: int, written: int) -
 @step
 def _token_mark(tokeniser: Tokeniser, previous: int, cell: int) -> int:
     before, run = _run_of(tokeniser, previous), _run_of(tokeniser, cell)
-    continues = (before == run) & (run != SPACE) & (run != IDEOGRAPH)
-    flags = _ENDS * ((before != SPACE) ^ continues) | _KEPT * (run != SPACE)
-    return (cell & CHAR_MASK) << _MARK_BITS | flags | _CONTINUES * continues
+    continues = (before == run) & (run != narrow(SPACE)) & (run != narrow(IDEOGRAPH))
+    flags = _ENDS * ((before != narrow(SPACE)) ^ continues) | _KEPT * (run != narrow(SPACE))
+    return narrow((cell & CHAR_MASK) << _MARK_BITS | flags | _CONTINUES * continues)
 
 
 @step
 def _run_of(tokeniser: Tokeniser, cell: int) -> int:
     """A token is a run of letters and digits, a run of symbols, or one ideograph."""
-    run = min(class_of(cell), LOWER)
-    return SPACE if (run == SYMBOL) & (not tokeniser.rich) else run
+    run = min(narrow(class_of(cell)), narrow(LOWER))
+    return narrow(SPACE) if (run == narrow(SYMBOL)) & (not tokeniser.rich) else run
 
 
 @step
@@ -323,12 +312,20 @@ def _add_shapes(
 
 @step
 def _shape_mark(previous: int, cell: int) -> int:
-    shape = _shape_of(cell)
-    is_new = (shape != _shape_of(previous)) | (class_of(cell) == DIGIT)
-    return shape << _MARK_BITS | _KEPT * is_new | _ENDS * (is_new & (class_of(cell) == SPACE))
+    shape, kind = _shape_of(cell), narrow(class_of(cell))
+    is_new = (shape != _shape_of(previous)) | (kind == narrow(DIGIT))
+    flags = _KEPT * is_new | _ENDS * (is_new & (kind == narrow(SPACE)))
+    return narrow(shape << _MARK_BITS | flags)
 
 
 @step
 def _shape_of(cell: int) -> int:
-    is_ascii_symbol = (class_of(cell) == SYMBOL) & (cell & CHAR_MASK < 0x80)
-    return cell & CHAR_MASK if is_ascii_symbol else _SHAPE_BYTES >> 8 * class_of(cell) & 0xFF
+    kind, char = narrow(class_of(cell)), narrow(cell & CHAR_MASK)
+    # Comparing with each class vectorises better than a table would.
+    shape = narrow(ord("H"))
+    shape = narrow(_BLANK) if kind == narrow(SPACE) else shape
+    shape = narrow(ord("a")) if kind == narrow(LOWER) else shape
+    shape = narrow(ord("A")) if kind == narrow(UPPER) else shape
+    shape = narrow(ord("0")) if kind == narrow(DIGIT) else shape
+    symbol = char if char < narrow(0x80) else narrow(ord("*"))
+    return symbol if kind == narrow(SYMBOL) else shape

@@ -41,9 +41,7 @@ def _first_judge(
     warn: Callable[[str], None],
     bursts: Stage | None = None,
 ) -> Judge:
-    model = load_model(live_path(config))
-    Judge(model, config.settings, corrections).warm_up()  # with no sampler, since it is no traffic
-    judge = Judge(model, config.settings, corrections, sampler, bursts)
+    judge = Judge(load_model(live_path(config)), config.settings, corrections, sampler, bursts)
     check_verdict_names(config, judge.verdict_names, warn)
     # Spares the collector numba's many objects, in each pass and at exit.
     gc.freeze()
@@ -124,6 +122,11 @@ class LiveJudge:
         has_bursts = seconds_in(settings.bursts.window) and not settings.reads_logs
         self._bursts = Bursts(settings.bursts).hold if has_bursts else None
         self._judge = _first_judge(config, corrections, sampler, warn, self._bursts)
+        # With no sampler, since this is no traffic.
+        Judge(self._judge.model, settings, corrections).warm_up()
+        if has_bursts and (settings.http or settings.reads_json):
+            Bursts.warm_up()
+        gc.freeze()
         self._pinned_at: float | None = None
 
     def pin(self, model: Model, written: float) -> None:

@@ -395,7 +395,10 @@ def _total(folds: NDArray[np.float32], row: int, first: int, last: int) -> float
 @step
 def _prefetch_terms(table: _Table, buffer: TermBuffer, first: int, last: int) -> None:
     for term in range(first, last):
-        prefetch(table.keys, slot_of(buffer.keys[at(term)], len(table.keys)))
+        slot = slot_of(buffer.keys[at(term)], len(table.keys))
+        # A row may lie across two cache lines, and a search often goes on to the next rows.
+        prefetch(table.keys, slot)
+        prefetch(table.keys, slot + 2)
 
 
 @step

@@ -110,10 +110,12 @@ def _find_hosts(texts: Spans, fields: Spans, found: Ints) -> int:
 
 @step
 def _has_inner_dot(data: Bytes, first: int, last: int) -> bool:
-    has_one = False
-    for place in range(first + 1, last - 2):
-        has_one |= (data[at(place)] == _DOT) & _is_inner_dot(data, place)
-    return has_one
+    """This is written so that it is vectorised."""
+    text, found = data[first:last], np.uint8(0)
+    for place in range(len(text) - 3):
+        around = min(text[at(place)], text[at(place + 2)])
+        found |= np.uint8((text[at(place + 1)] == _DOT) & (around >= ord("0")))
+    return bool(found)
 
 
 @step
