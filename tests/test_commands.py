@@ -149,7 +149,7 @@ def test_scoring_never_imports_scikit_learn():
 def test_a_truncated_kernel_cache_costs_only_a_compilation():
     first = flagger("filter", stdin=b"x", env=os.environ).stdout
     shutil.copytree(ROOT / "flagger", "flagger")  # with the cache, and found first
-    cached = list(Path("flagger").rglob("*.nb?"))
+    cached = list(Path("flagger").rglob("records.*.nb?"))
     for path in cached:
         path.write_bytes(path.read_bytes()[:100])
     assert cached

@@ -62,7 +62,7 @@ def test_one_example_is_kept_once_moved_and_then_erased():
 def test_a_label_covers_near_copies_that_have_enough_content(model):
     flagger("learn", "flagged", "--text", f"{CLEAN_TEXT} 123", "--text", "lunch 1")
     near = f" {CLEAN_TEXT.upper()}   4 5"
-    found = verdicts(model, near, f"{CLEAN_TEXT} more", "lunch 1", "lunch 2")
+    found = verdicts(model, near, f"{CLEAN_TEXT} two more", "lunch 1", "lunch 2")
     assert found == ["flagged", "clean", "flagged", "clean"]
 
 

@@ -13,7 +13,9 @@ from sklearn.pipeline import make_pipeline
 from support import CLEAN_TEXT, CLEAN_WORDS, SPAM_TEXT, SPAM_WORDS
 
 from flagger.decode.batch import Batch
+from flagger.decode.spans import pack
 from flagger.features.counting import count_terms
+from flagger.features.log_lines import read_log_lines
 from flagger.features.tokeniser import Tokeniser
 from flagger.features.weighting import fit_weighting, messages_with, weighted_parts, weighted_terms
 from flagger.message import Message, Origin
@@ -157,6 +159,41 @@ def test_inflected_and_unspaced_words_share_features(spam, clean, later):
 def test_spam_at_the_end_of_a_very_long_text_still_decides(loaded):
     padded = Message(((CLEAN_TEXT + " ") * 5000 + " " * 40_000 + SPAM_TEXT).encode())
     assert loaded.predict(Batch.of([padded])).scores[0] > 0.9
+
+
+LOG_PIECES = [
+    *(
+        b"<2>",
+        b"<",
+        b"\x1b[",
+        b"1:1:1",
+        b"2027-01-04T",
+        b" stdout F",
+        b"E0104 ",
+        b"Jan  4 ",
+        b"+09",
+    ),
+    *(
+        b'] "',
+        b"HTTP/1.1",
+        b'{"',
+        b"}",
+        b": ",
+        b"0",
+        b"err",
+        b"error",
+        b" ",
+        b"\t",
+        b"\xff",
+        b"a.b",
+    ),
+]
+
+
+@given(st.lists(st.lists(st.sampled_from(LOG_PIECES), max_size=12).map(b"".join), max_size=4))
+def test_a_log_line_is_read_alike_whatever_lines_are_beside_it(lines):
+    together = read_log_lines(pack(lines)).templates.items()
+    assert together == [read_log_lines(pack([line])).templates.item(0) for line in lines]
 
 
 def test_the_kernels_stay_in_bounds(request):

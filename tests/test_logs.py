@@ -8,6 +8,7 @@ import pytest
 from endpoint import Endpoint
 from support import FLAGGER, RELEASED, flagger, queued, records, wait_until, with_fault
 
+from flagger.decode.json_text import record_text
 from flagger.decode.spans import pack
 from flagger.features.log_lines import read_log_lines
 
@@ -67,7 +68,7 @@ def verdicts(lines, format="log"):
 
 def train_on(lines, name="more.log"):
     Path(name).write_text("\n".join(lines))
-    flagger("retrain", "--recipe", "logs", f"clean={name}")
+    flagger("retrain", "--force", "--recipe", "logs", f"clean={name}")
 
 
 def test_a_declared_level_beats_a_guess_from_words():
@@ -93,6 +94,11 @@ def test_a_json_record_keeps_its_level_and_status(format):
     train_on([record("info", 200, user="ann")], "quiet.jsonl")
     lines = record("info", 200, user="bob"), record("error", 200), record("info", 503)
     assert verdicts(lines, format) == ["clean", "flagged", "flagged"]
+
+
+def test_a_post_with_a_severity_is_no_log_record():
+    for name in "text", "content":
+        assert record_text({"severity": "critical", name: "hello"}) == b"hello"
 
 
 def test_a_place_that_has_held_many_values_is_a_variable():

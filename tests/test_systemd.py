@@ -3,13 +3,15 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, SPAM_TEXT, mail, records, wait_until
+from numba.core.caching import InTreeCacheLocator
+from support import ROOT, SPAM_TEXT, flagger, mail, records, wait_until
 from test_docs import blocks, needs
 
 pytestmark = needs("systemctl", "redis-server", "spamc", "curl")
@@ -37,7 +39,10 @@ class Machine:
 
     def attempt(self, commands, stdin=b""):
         command = [*self.enter, "bash", "-o", "pipefail", "-ec", f"cd /srv/clone\n{commands}"]
-        environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+        environment = {
+            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+            "NUMBA_CACHE_DIR": "/var/cache/root",
+        }
         return subprocess.run(
             command, input=stdin, capture_output=True, env=environment, umask=0o022, timeout=200
         )
@@ -133,10 +138,17 @@ def booted(cache):
 
 
 @pytest.fixture(scope="session")
-def cache(tmp_path_factory):
-    """The compiled kernel outlives a boot."""
+def cache(tmp_path_factory, model):
+    """It holds the kernels that are compiled already, but for a small one, to save time."""
+    flagger("filter", stdin=b"compiles what scoring needs")
     folder = tmp_path_factory.mktemp("cache")
     folder.chmod(0o755)
+    for path in ROOT.glob("flagger/**/__pycache__/*.nb[ic]"):
+        source = "/srv/clone" / path.parents[1].relative_to(ROOT) / "any.py"
+        for user in () if path.name.startswith("records.") else ("flagger", "root"):
+            place = folder / user / InTreeCacheLocator.get_suitable_cache_subpath(str(source))
+            place.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, place)
     return folder
 
 
@@ -278,9 +290,9 @@ def test_the_journal_is_followed_with_no_gap(machine):
     def reboot(clock):
         machine.run(REBOOT.format(clock=clock))
 
-    machine.run(blocks("docs/logs.md")[1].replace("systemctl enable --now", "#"))
+    machine.run(blocks("docs/logs.md")[-1].replace("systemctl enable --now", "#"))
     write(2)  # from before the first start
-    machine.run(blocks("docs/logs.md")[1].splitlines()[-1])
+    machine.run(blocks("docs/logs.md")[-1].splitlines()[-1])
     (our_own,) = write(name="flagger")
     catch_up()
     assert our_own not in [entry["MESSAGE"] for entry in queued()]

@@ -136,7 +136,7 @@ def record_text(record: Any, fields: Sequence[str] = ()) -> bytes:
         if type(inner) is dict and not _named_values(inner, fields):
             fields = [path.removeprefix("message.") for path in fields]
         return record_text(inner, fields)
-    if not (fields or MARKS.isdisjoint(record)) and (logged := log_text(record)) is not None:
+    if not (fields or MARKS.isdisjoint(record)) and (logged := _logged_text(record)) is not None:
         return logged.encode("utf-8", "replace")
     text = record.get(fields[0] if fields else "text")
     is_all = len(fields) == 1 if fields else _SUBJECTS.isdisjoint(record)
@@ -238,6 +238,13 @@ def _named_text(record: Any, fields: Sequence[str]) -> bytes:
     if not (values := _named_values(record, fields) or _named_values(record, ["text"])):
         raise Unreadable(f"no text field: looked for {', '.join(fields)}")
     return b"\n".join(map(_as_text, [value for value in values if value is not None] or values))
+
+
+def _logged_text(record: dict[str, Any]) -> str | None:
+    """A post or a ticket may have a `severity` too, but its text goes by another name."""
+    text_keys, subject_key = _usual_keys(*record)
+    is_logged = not subject_key and all(key.lower() in ("message", "msg") for key in text_keys)
+    return log_text(record) if is_logged else None
 
 
 def _journal_text(record: dict[str, Any]) -> bytes:

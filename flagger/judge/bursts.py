@@ -156,7 +156,7 @@ class Bursts:
             return
         first, least = int(posts.numbers[0]), self._settings.posts
         oldest = self._recent.numbers.searchsorted(first - _MOST_RECORDS)
-        both = zip(self._recent.select(slice(oldest, None)), posts.select(rows), strict=True)
+        both: Any = zip(self._recent.select(slice(oldest, None)), posts.select(rows), strict=True)
         self._recent = recent = _Posts(*map(np.concatenate, both))
         own = np.flatnonzero(np.isin(recent.authors, posts.authors[rows]))
         numbers, times, authors = recent.select(own[np.argsort(recent.authors[own], kind="stable")])

@@ -176,7 +176,8 @@ class FollowedFile(Source):
                 return True
         oldest = self._generations[0] if self._generations else self._current
         if oldest and oldest is not self._current and oldest.idle_seconds() > _LINGER_SECONDS:
-            self._done_before = max(self._done_before, oldest.modified)
+            # Every file has been read to its end, so none that is this old has more to give.
+            self._done_before = max(self._done_before, os.fstat(oldest.file.fileno()).st_mtime_ns)
             self._generations.pop(0).file.close()
         return False
 

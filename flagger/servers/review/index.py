@@ -113,7 +113,7 @@ class Index:
 
     @property
     def highest(self) -> int:
-        """Return a number that no message found from now on will have, nor any lower one."""
+        """Return the highest number so far. Any message that is found later has a higher one."""
         return self._families.count - 1
 
     @property
