@@ -192,10 +192,13 @@ class Index:
                     started = time.monotonic()
         folder.scan_seconds = cost
         folder.due = time.monotonic() + _RESTS_PER_SLOW_SCAN * cost * (cost > _QUICK_SCAN_SECONDS)
-        query = "SELECT name, changed FROM files WHERE folder = ?"
-        known = dict(self.database.execute(query, [name]).fetchall())
-        changes = {file: found.get(file, 0) for file, _ in found.items() ^ known.items()}
-        del found, known
+        query = "SELECT name, changed FROM files WHERE folder = ? AND name > ? ORDER BY 1 LIMIT ?"
+        changes, after = dict[bytes, int](), b""
+        while known := self.database.execute(query, [name, after, _STEP_NAMES]).fetchall():
+            changes |= {file: now for file, then in known if (now := found.pop(file, -1)) != then}
+            after = known[-1][0]
+            yield
+        changes = {file: max(changed, 0) for file, changed in changes.items()} | found
         yield from self._follow_files(name, changes)
 
     def _follow_files(self, folder: str, changes: dict[bytes, int]) -> _Steps:

@@ -161,8 +161,7 @@ def _conditions(view: View) -> tuple[str, list[Any]]:
     conditions, values = ["+number <= ?"], list[Any]([min(max(view.upto or 1 << 62, 0), 1 << 62)])
     search = view.search.strip()
     if view.queue:
-        # The plus keeps a search from walking the whole queue.
-        conditions.append("+" * bool(search) + "folder = ? AND is_reviewed = 0")
+        conditions.append("folder = ? AND is_reviewed = 0")
         values.append(f"{view.queue}/new")
     elif not search:
         conditions.append(f"is_reviewed = 0 AND folder LIKE '%/new' AND folder != '{FAILED}/new'")
@@ -171,6 +170,7 @@ def _conditions(view: View) -> tuple[str, list[Any]]:
         conditions.append("digest = ?")
         search, values = os.fsdecode(name), [*values, digest]
     if search:
-        conditions.append("number IN (SELECT rowid FROM words(?))")
+        # With the plus, SQLite walks the index of families, which is quicker for a common word.
+        conditions.append("+number IN (SELECT rowid FROM words(?))")
         values.append(words_query(search) or '""')
     return " AND ".join(conditions), values

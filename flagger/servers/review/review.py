@@ -20,7 +20,7 @@ from flagger.servers.review.useful import WEIGHED_CARDS, Usefulness
 from flagger.state import model_store, store
 from flagger.state.volume import KEPT_DAYS, Volume
 
-_PAGE_CARDS, _USEFUL_CARDS = 15, 20
+_PAGE_CARDS, _USEFUL_CARDS = 12, 20
 _REQUEST_SECONDS, _STEP_SECONDS = 1.0, 0.03
 
 
