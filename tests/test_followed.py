@@ -86,6 +86,22 @@ def test_it_follows_a_file_that_appears_is_rotated_and_is_emptied(model, daemon)
     assert writer.is_delivered()
 
 
+def test_a_copy_that_lacks_the_last_lines_and_a_dated_name_are_both_known(model):
+    writer = Writer()
+    writer.write(count=200)
+    shutil.copy(LOG, "copy")
+    writer.write()
+    for rotate in (
+        lambda: None,
+        lambda: (os.rename("copy", "app.log.1"), LOG.write_bytes(b"")),
+        lambda: (writer.write(), LOG.rename("app-2027-01-08.log")),
+    ):
+        rotate()
+        writer.write()
+        flagger("run", "--once", "--follow", LOG, "--model", model)
+        assert writer.is_delivered()
+
+
 def test_what_is_no_file_is_refused(model):
     LOG.mkdir()
     assert b"cannot follow" in flagger("run", "--follow", LOG, "--model", model, code=2).stderr

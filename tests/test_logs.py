@@ -1,5 +1,6 @@
 import json
 import lzma
+import os
 import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
@@ -94,6 +95,37 @@ def test_a_json_record_keeps_its_level_and_status(format):
     train_on([record("info", 200, user="ann")], "quiet.jsonl")
     lines = record("info", 200, user="bob"), record("error", 200), record("info", 503)
     assert verdicts(lines, format) == ["clean", "flagged", "flagged"]
+
+
+def test_a_failure_never_passes_for_a_known_line():
+    train_on(
+        ["upstream connection 4711", "check db 12ms", "INFO GET /x 200 9ms", "INFO all is well"]
+    )
+    expected = {
+        "upstream connection refused": "flagged",
+        "check db timeout": "unsure",
+        "INFO GET /y 500 12ms": "flagged",
+        "数据库连接失败已重试3次": "unsure",
+        "ORA-00600": "unsure",
+        '{"message":"all is well","level":400,"level_name":"ERROR"}': "flagged",
+        '{"message":"all is well","log":{"level":"error"}}': "flagged",
+        "INFO all is well": "clean",
+        "  + Exception Group Traceback (most recent call last):": "flagged",
+        "check db 3ms": "clean",
+        "  Error: cannot connect": "flagged",
+    }
+    assert dict(zip(expected, verdicts(expected), strict=True)) == expected
+
+
+def test_the_end_of_summer_time_is_no_silence(monkeypatch):
+    def beats(day, hours):
+        return [f"2026-10-{day} {h:02}:{m:02}:00 beat" for h in hours for m in range(60)]
+
+    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+    train_on(beats(24, [1, 2, 3]))
+    lines = "\n".join(beats(25, [1, 2, 2, 3])).encode()
+    flagger("run", "--stdin", stdin=lines, env=os.environ)
+    assert queued() == queued(verdict="clean") != []
 
 
 def test_a_post_with_a_severity_is_no_log_record():

@@ -74,6 +74,14 @@ def test_an_undo_does_not_erase_a_colleagues_later_decision(server, unsure):
     assert server.http("/v1/check", mail(SPAM_TEXT))[1]["verdict"] == "clean"
 
 
+def test_an_undo_leaves_a_later_decision_on_the_same_text_whole(server, unsure):
+    for name in "ab":
+        (unsure / name).write_text(CLEAN_TEXT)
+    first, second = (decide(server, name, "spam")[1] for name in "ab")
+    assert (server.http("/v1/undo", first, True)[0], taught()) == (200, [(None, "spam")])
+    assert (server.http("/v1/undo", second, True)[0], taught()) == (200, [])
+
+
 def test_a_decision_does_not_apply_to_a_later_file_of_the_same_name(server, unsure):
     (unsure / "a").write_text(CLEAN_TEXT)
     (card,) = listed(server)

@@ -19,12 +19,16 @@ LEVELS = {
 }
 """What each name of a level comes to."""
 
-_LEVEL_KEYS = "level", "lvl", "severity", "levelname", "log.level", "loglevel", "@l", "Level"
+_LEVEL_KEYS = (
+    *("level", "lvl", "severity", "levelname", "level_name"),
+    *("log.level", "loglevel", "@l", "Level"),
+)
 _NUMBERED_LEVELS = {10: "trace", 20: "debug", 30: "info", 40: "warn", 50: "error", 60: "fatal"}
 _MESSAGE_KEYS = "msg", "message", "event", "@m", "@mt", "Message", "log", "text"
 _DETAIL_KEYS = frozenset((
     *("logger", "logger_name", "name", "component", "service", "method"),
     *("status", "status_code", "statusCode", "code"),
+    *("http.status_code", "http.response.status_code"),
     *("error", "err", "exception", "exc_info", "stack", "stack_trace", "stacktrace"),
 ))  # fmt: skip
 _NESTED_KEYS = "err", "error", "exception", "res", "response", "http"
@@ -34,7 +38,7 @@ _TIME_KEYS = (
 )
 _DETAIL_CHARS = 200
 
-MARKS = frozenset((*_LEVEL_KEYS, "stream"))
+MARKS = frozenset((*_LEVEL_KEYS, "log"))
 """A record with none of these members is not a program's log record."""
 
 
@@ -109,4 +113,5 @@ def _level_of(record: dict[str, Any]) -> str | None:
             return value.lower()
         if type(value) is int and "msg" in record and "pid" in record:  # as pino and bunyan write
             return _NUMBERED_LEVELS.get(value)
-    return None
+    inner = record.get("log")  # as the Elastic Common Schema nests it
+    return _level_of({"level": inner.get("level")}) if type(inner) is dict else None

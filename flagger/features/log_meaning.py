@@ -54,7 +54,7 @@ class TracePart(enum.IntEnum):
     NONE = 0
     BLANK = enum.auto()
     FRAME = enum.auto()
-    """It always does."""
+    """It does, unless it is itself an alert that follows an ordinary line."""
     LINK = enum.auto()
     """It always does, and so does the trace that it announces."""
     INSIDE = enum.auto()
@@ -69,9 +69,9 @@ class TracePart(enum.IntEnum):
 _TAG = r"(?:<\w+> )?(?:[^\s>]+ ){0,2}?(?:<\w+> )?"
 _LEVEL = rf"(?:{_NAMES.upper()}) "
 _PARTS = {
+    TracePart.START: rf"{_TAG}(?:> Exception Group )?Traceback most recent call last$",
     TracePart.FRAME: rf"> (?!{_LEVEL})|>$|{_TAG}(?:> (?:at|File) |Caused by )|goroutine ",
     TracePart.LINK: rf"{_TAG}(?:During handling of the above|The above exception was the direct)",
-    TracePart.START: rf"{_TAG}Traceback most recent call last$",
     TracePart.ERROR: rf"(?!{_LEVEL}){_TAG}[\w.$]+(?:Error|Exception)(?!\S)",
     TracePart.INSIDE: rf"{_TAG}>|created by |[\w./*-]+\.[\w.*]* ?[\w.*]*(?: #)?$",
 }

@@ -63,6 +63,7 @@ _STATUS_WORDS = _codes(["errno", "signal", "error", "exit", "exited", "returned"
 _FAULT_WORDS = _codes(["error", "errors", "failed", "failure", "failures"])
 _UNITS = _codes(["b", "kb", "mb", "gb", "kib", "mib", "gib", "bytes", "s", "ms", "us", "ns", "sec"])
 _HOST_ENDINGS = _codes([".com", ".net", ".org", ".edu", ".gov"])
+_METHODS = _codes(["get", "post", "put", "patch", "delete", "head", "options"])
 _LEVEL_WORDS = _codes(LEVELS)
 _STATUS, _CODE, _ERROR, _EXCEPTION, _FAILED = _codes(
     ["status", "code", "error", "exception", "failed"]
@@ -243,7 +244,7 @@ def _put_words(
     line: Bytes, place: int, end: int, out: Bytes, first: int, size: int, row: int, marks: Marks
 ) -> int:
     """Add the line's words to a template that starts at `first`, and return where that ends."""
-    words, before, is_request, method = 0, 0, False, 0
+    words, before, is_request, method, has_masked = 0, 0, False, 0, False
     while place < end:
         byte = line[at(place)]
         if _CLASSES[byte] & _BREAK:
@@ -256,7 +257,8 @@ def _put_words(
             place += 1
             continue
         start, classes, slashes = place, 0, 0
-        while not _CLASSES[line[at(place)]] & _BREAK:
+        # Chinese and Korean run up to a number, which must not mask them.
+        while not _CLASSES[line[at(place)]] & _BREAK and (line[at(place)] ^ byte) < 0x80:
             classes |= _CLASSES[line[at(place)]]
             slashes += _CLASSES[line[at(place)]] & _SLASH > 0
             place += 1
@@ -274,12 +276,16 @@ def _put_words(
             is_pid = (
                 line[at(start - 1)] == _OPEN and line[at(place)] == _CLOSE and classes == _DIGIT
             )
+            has_masked = True
             if words and not is_pid and out[at(size - 2)] != _MASK:
                 size = _put_byte(_MASK, out, size)
         elif classes & _LETTER and not (_follows_number(line, start) and _is_among(code, _UNITS)):
             size, words = _put(line, start, place, out, size), words + 1
-        before, is_request = code, slashes == 1 and _code(line, start, start + 5) == _HTTP
-    return size
+        is_request = slashes == 1 and _code(line, start, start + 5) == _HTTP
+        is_request |= line[at(start)] == ord("/") and _is_among(before, _METHODS)
+        is_request &= _digits(line, place + 1) == 3 or _digits(line, place + 2) == 3
+        before = code
+    return _put_byte(_MASK, out, size) if has_masked and size == first else size
 
 
 @routine

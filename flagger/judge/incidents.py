@@ -113,6 +113,8 @@ class Incidents:
             rates.last_times[slot] = np.nan
         found, self._silences = self._silences, []
         for slot, since, seconds in found:
+            if seconds - _clock_change(since, seconds) <= rates.silence_limits[slot]:
+                continue
             # Kinds that stop together are one incident.
             (then, gap), longest = self._last_silence, self._gaps[slot]
             if is_new := abs(since - then) > max(gap, longest):
@@ -167,9 +169,12 @@ class Incidents:
             part = TracePart(parts[row])
             event = begun_by(row - 1) if row and not parts[row - 1] else event
             is_late = abs(times[row] - event.time) > _EVENT_SECONDS
+            is_worse = verdicts.codes[row] > _FAILED and event.verdict in (CLEAN, UNSURE)
             if part == TracePart.BLANK:
                 if event.last_part != TracePart.LINK:
                     event = event._replace(last_part=part)
+            elif is_worse and event.last_part in (TracePart.NONE, TracePart.BLANK):
+                event = begun_by(row)
             elif _continues(part, event) and not is_late and row not in verdicts.notes:
                 if event.verdict in verdicts.names:
                     verdicts.change(row, event.verdict, event.score)
@@ -179,6 +184,11 @@ class Incidents:
             else:
                 event = begun_by(row)
         self._event = begun_by(len(parts) - 1) if len(parts) and not parts[-1] else event
+
+
+def _clock_change(since: float, seconds: float) -> int:
+    """Local times are ambiguous when the clocks go back, so an hour then seems to be missing."""
+    return max(time.localtime(since).tm_gmtoff - time.localtime(since + seconds).tm_gmtoff, 0)
 
 
 def _continues(part: TracePart, event: _Event) -> bool:

@@ -31,14 +31,19 @@ class Kind(NamedTuple):
 
 
 class Patterns:
-    """Finds the pattern that a template fits. `*` and `#` in a pattern stand for any plain word."""
+    """Finds the pattern that a template fits.
+
+    `*` stands for any plain word. `#` also stands for a name such as `web-bcxfg`, which has no
+    digit only by chance, but not for a word such as `timeout`.
+    """
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self._exact: dict[str, int] = {}
         self._by_shape = defaultdict[int, dict[tuple[int, ...], dict[tuple[str, ...], int]]](dict)
+        self._words: list[list[str]] = []
         for number, pattern in enumerate(patterns):
             self._exact.setdefault(pattern, number)
-            words = pattern.split(" ")
+            self._words.append(words := pattern.split(" "))
             places = tuple(n for n, word in enumerate(words) if word in (MASK, VARIABLE))
             if 0 < len(places) < len(words):
                 fixed = tuple(word for word in words if word not in (MASK, VARIABLE))
@@ -55,10 +60,17 @@ class Patterns:
         words = template.split(" ")
         for places, known in self._by_shape.get(len(words), {}).items():
             fixed = words.copy()
-            values = [fixed.pop(place) for place in reversed(places)]
-            if (number := known.get(tuple(fixed))) is not None and all(map(may_vary, values)):
+            for place in reversed(places):
+                del fixed[place]
+            number = known.get(tuple(fixed))
+            if number is not None and all(_fits(words[n], self._words[number][n]) for n in places):
                 return number
         return None
+
+
+def _fits(word: str, place: str) -> bool:
+    is_name = not word.rstrip(".!").isalpha()
+    return may_vary(word) and (place == VARIABLE or is_name)
 
 
 class Novelty:
@@ -82,6 +94,9 @@ class Novelty:
             return kind
         text = template.decode(errors="replace")
         number = self._find(text)
+        if number is not None and text != (pattern := self.patterns[number]):
+            # Words that are plain by themselves may complete a phrase such as "connection refused".
+            number = None if self._is_severe(text) and not self._is_severe(pattern) else number
         if number is not None:
             seen = self._labelled[self.patterns[number]]
             least, most, reason = _KNOWN[False in seen, True in seen]

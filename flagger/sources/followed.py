@@ -34,9 +34,11 @@ _POLL_SECONDS = 0.1
 _CHECKED_BYTES = 512
 # A program goes on writing to a rotated file until it is told to reopen it.
 _LAST_LINE_SECONDS, _LINGER_SECONDS = 2.0, 300.0
-_ROTATED = r"(?:[._-]\d[\d._T-]*|\.old)(\.(?:gz|xz|bz2|zst))?"
+_NUMBER, _DATE = r"(?:[._-]\d[\d._T-]*|\.old)", r"[._-]\d{4}-?\d\d-?\d\d[\d._T-]*"
+_COMPRESSION = r"(\.(?:gz|xz|bz2|zst))?"
 
-_Place = tuple[int, int]
+_Place = tuple[int, int, int]
+"""An offset, a checksum of the bytes before it, and one of the file's first bytes."""
 
 
 class _Progress(msgspec.Struct):
@@ -68,7 +70,21 @@ class _Generation:
 
     def place_at(self, offset: int) -> _Place:
         size = min(offset, _CHECKED_BYTES)
-        return offset, zlib.crc32(os.pread(self.file.fileno(), size, offset - size))
+        return (
+            offset,
+            zlib.crc32(os.pread(self.file.fileno(), size, offset - size)),
+            self._head(offset),
+        )
+
+    def _head(self, offset: int) -> int:
+        return zlib.crc32(os.pread(self.file.fileno(), min(offset, _CHECKED_BYTES), 0))
+
+    def ends_before(self, place: _Place) -> bool:
+        """Tell whether this is a copy that was made before its file had grown to that place."""
+        return self.size() < place[0] and self._head(place[0]) == place[2]
+
+    def size(self) -> int:
+        return os.fstat(self.file.fileno()).st_size
 
     def has(self, place: _Place) -> bool:
         return self.place_at(place[0]) == place
@@ -86,7 +102,8 @@ class _Generation:
             return None
 
         def place(end: int) -> _Place:
-            return offset - before + end, zlib.crc32(data[max(end - _CHECKED_BYTES, 0) : end])
+            checksum = zlib.crc32(data[max(end - _CHECKED_BYTES, 0) : end])
+            return offset - before + end, checksum, self._head(offset - before + end)
 
         if len(data) > before:
             self._read, self.modified, self.grown_at = place(len(data)), modified, time.monotonic()
@@ -225,6 +242,9 @@ class FollowedFile(Source):
         if places := [place for place in self._unfound if place[0] and found.has(place)]:
             found.go_to(max(places)[0])
             self._unfound.remove(max(places))
+        elif path != self._path and (places := list(filter(found.ends_before, self._unfound))):
+            found.go_to(found.size())
+            self._unfound.remove(places[0])
         elif path != self._path and any(
             g.place[0] and found.has(g.place) for g in self._generations
         ):
@@ -235,7 +255,8 @@ class FollowedFile(Source):
 
     def _rotated(self) -> list[tuple[os.stat_result, Path]]:
         """List the files that rotation has made of this one, less those still being compressed."""
-        pattern, found = re.compile(re.escape(self._path.name) + _ROTATED), []
+        stem, suffix, found = re.escape(self._path.stem), re.escape(self._path.suffix), []
+        pattern = re.compile(f"{stem}(?:{suffix}{_NUMBER}|{_DATE}{suffix}){_COMPRESSION}")
         names = set[str]()
         with contextlib.suppress(OSError):
             names = set(os.listdir(self._path.parent))

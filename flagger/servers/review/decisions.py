@@ -100,13 +100,21 @@ class Decisions:
         ]
         restored: list[_Move] = []
         self._move(index, planned, entries, restored)
-        store.relabel(examples, taught_before)
+        store.relabel(examples, self._not_taught_since(ticket))
         del self._undoable[ticket]
         if not restored:
             raise Refusal(409, "the correction is undone, but a consumer has the message")
         log.info("review undone", messages=sum(move.before.size for move in restored))
         row = restored[0].before
         return row, QueueEntry(index.path(row.folder, row.name), row.digest, None).id
+
+    def _not_taught_since(self, ticket: str) -> dict[bytes, str]:
+        """Return the labels to restore. A later decision on the same text takes over the others."""
+        labels, tickets = dict(self._undoable[ticket].taught_before), list(self._undoable)
+        for later in map(self._undoable.__getitem__, tickets[tickets.index(ticket) + 1 :]):
+            for key in labels.keys() & later.taught_before.keys():
+                later.taught_before[key] = labels.pop(key)
+        return labels
 
     def _remember(self, decided: _Decided) -> str:
         undoable = self._undoable

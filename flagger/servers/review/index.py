@@ -308,4 +308,4 @@ def words_query(search: str) -> str:
     """Return the full-text query for messages that have every word, or a word that starts so."""
     terms = (_spaced(term).strip() for term in search.replace("\0", " ").replace('"', " ").split())
     # A shorter start would match most words, and be slow.
-    return " ".join(f'"{term}"' + "*" * bool(re.search(r"[^\W\d]{3}$", term)) for term in terms)
+    return " ".join(f'"{term}"' + "*" * bool(re.search(r"[^\W_]{3}$", term)) for term in terms)
